@@ -1,0 +1,23 @@
+"""A small plugin host for AI agents. The public names are listed in `harness_host.api`."""
+
+import os
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Appended, so that a separately installed copy of a standard plugin is found first.
+sys.path.append(os.path.join(os.path.dirname(__file__), "_bundled"))  # noqa: PTH118, PTH120
+
+if TYPE_CHECKING:
+    from harness_host.api import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        # Lazy, so that `harness --help` and other projects' pytest runs do not pay for the loop.
+        if name == "__all__" or not (name.startswith("_") or name in ("api", "cli", "skills", "testing")):
+            api = import_module("harness_host.api")
+            if name == "__all__" or name in api.__all__:
+                return getattr(api, name)
+        raise AttributeError(f"module 'harness_host' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""The kinds of agent, and the two ways to run them."""

@@ -1,0 +1,152 @@
+"""The agent that needs no model: a fixed list of tools."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness_host.agents.templates import fill
+from harness_host.journal.calls import CallRecord, Outcome, Strategy
+from harness_host.loop import human, verify
+from harness_host.loop.agent import Answer, BaseAgent, PlannedCall, ToolLike
+from harness_host.loop.halt import Halt
+from harness_host.loop.outcomes import close_letters
+from harness_host.loop.session import Session
+from harness_host.records.conditions import TermReason
+from harness_host.records.errors import SetupError, suggest
+from harness_host.records.text import as_text
+from harness_host.records.tools import Tool, as_tool
+
+
+@dataclass(frozen=True)
+class Step:
+    """A tool with arguments of its own. `{{name}}` in them stands for a value of the context."""
+
+    tool: ToolLike
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, given: "Step | ToolLike") -> "Step":
+        step = given if isinstance(given, Step) else cls(given)
+        return cls(step.tool if isinstance(step.tool, str) else as_tool(step.tool), step.arguments)
+
+    @property
+    def name(self) -> str:
+        return self.tool if isinstance(self.tool, str) else as_tool(self.tool).name
+
+
+Fallbacks = Mapping[str, Step | ToolLike | Sequence[Step | ToolLike]]
+
+
+def fallback_steps(fallbacks: Fallbacks | None, names: Iterable[str]) -> dict[str, list[Step]]:
+    for name in (fallbacks or {}).keys() - set(names):
+        raise SetupError(f"There is a fallback for {name!r}, which is not one of the tools. {suggest(name, names)}")
+    listed = {name: each if isinstance(each, list | tuple) else [each] for name, each in (fallbacks or {}).items()}
+    return {name: [Step.of(each) for each in steps] for name, steps in listed.items()}  # type: ignore[arg-type]
+
+
+def distinct_tools(steps: Iterable[Step]) -> list[ToolLike]:
+    """Each tool once. A name stands for the agent's own tool of that name, if it has one."""
+    steps = list(steps)
+    own = {step.name for step in steps if isinstance(step.tool, Tool)}
+    wanted = (step for step in steps if not (isinstance(step.tool, str) and step.tool in own))
+    return list({(step.name, getattr(step.tool, "execute", None)): step.tool for step in wanted}.values())
+
+
+class Agent(BaseAgent):
+    """A pipeline: each tool once, in order, given the keys of the context that it accepts.
+
+    Those include `last_result`, the data of the tool before, and `task` for a tool that names it. If a tool fails,
+    or its result fails a rule, its fallbacks are tried in order. A tool that is listed only as a fallback is no step.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        tools: Iterable[Step | ToolLike],
+        system_prompt: str = "",
+        tool_fallbacks: Fallbacks | None = None,
+        **options: Any,
+    ) -> None:
+        steps = [Step.of(each) for each in tools]
+        self.fallbacks = fallback_steps(tool_fallbacks, [step.name for step in steps])
+        spares = [spare for each in self.fallbacks.values() for spare in each]
+        reserved = {spare.name for key, each in self.fallbacks.items() for spare in each if spare.name != key}
+        self.steps = [step for step in steps if step.name not in reserved]
+        if not self.steps:
+            raise SetupError(f"Pipeline {name} has no tool to run.")
+        super().__init__(name, distinct_tools([*steps, *spares]), system_prompt, **options)
+        self.fallback_names = {key: [spare.name for spare in each] for key, each in self.fallbacks.items()}
+
+    async def decide(self, session: Session) -> Answer | Sequence[PlannedCall]:
+        last_success: CallRecord | None = None
+        for index, step in enumerate(self.steps):
+            tries = session.state.stage.plan_calls.get(str(index), [])
+            if tries and tries[-1].outcome == Outcome.OK:
+                last_success = tries[-1]
+            elif call := await self._next_try(session, index, step, tries, last_success):
+                return [call]
+        if last_success is None:
+            return Answer("", None)
+        shown_whole = last_success.whole_text is None and len(last_success.text) <= session.limits.result_characters
+        text = last_success.text if shown_whole else last_success.whole_text or as_text(last_success.data)
+        return Answer(text, last_success.data)
+
+    async def _next_try(
+        self, session: Session, index: int, step: Step, tries: list[CallRecord], before: CallRecord | None
+    ) -> PlannedCall | None:
+        """The call that this step needs next, or `None` if a human has skipped it."""
+        options = [step, *self._fallbacks_of(step.name)]
+
+        def call(option: int, strategy: Strategy) -> PlannedCall:
+            key = next((earlier.key for earlier in tries if earlier.option == option), None)
+            try:
+                arguments, problem = _arguments(session, options[option], before), None
+            except LookupError as error:
+                arguments, problem = {}, f"{error} Put it in the context (--set KEY=VALUE)."
+            return PlannedCall(options[option].name, arguments, str(index), strategy, option, key, problem)
+
+        if not tries:
+            return call(0, Strategy.DIRECT)
+        last = tries[-1]
+        if last.outcome == Outcome.INTERRUPTED:
+            return call(last.option, Strategy.RETRY_SAME)
+        # After an unknown outcome, a fallback could do the same thing a second time.
+        if last.outcome not in (Outcome.UNKNOWN, Outcome.DENIED) and last.option + 1 < len(options):
+            return call(last.option + 1, Strategy.FALLBACK)
+        if await _ask_after_failure(session, last, tries) == "retry":
+            return call(last.option if last.outcome == Outcome.UNKNOWN else 0, Strategy.MANUAL)
+        await close_letters(session, last, "A human skipped the step.")
+        return None
+
+    def _fallbacks_of(self, name: str) -> list[Step]:
+        """The step's fallbacks, and then theirs."""
+        found, seen = list(self.fallbacks.get(name, ())), {name}
+        for spare in found:
+            if spare.name not in seen:
+                seen.add(spare.name)
+                found += (each for each in self.fallbacks.get(spare.name, ()) if each.name not in seen)
+        return found
+
+
+def _arguments(session: Session, step: Step, before: CallRecord | None) -> dict[str, Any]:
+    parameters = session.tools[step.name].parameters
+    context = session.state.stage.context | ({"last_result": before.data} if before else {})
+    task = {"task": session.state.task}
+    offered = task | context if "task" in parameters.named else context
+    own: dict[str, Any] = fill(dict(step.arguments), task | context)
+    return {key: value for key, value in offered.items() if parameters.accepts(key)} | own
+
+
+async def _ask_after_failure(session: Session, last: CallRecord, tries: list[CallRecord]) -> str:
+    rejections = [finding for each in tries for finding in each.findings if finding.failed]
+    if last.outcome in (Outcome.REJECTED, Outcome.BLOCKED) or (rejections and last.outcome == Outcome.INVALID):
+        raise verify.failed(rejections)
+    message = f"{last.tool} did not succeed. {last.error}"
+    reachable = session.root.human or session.runtime.answerable or last.outcome == Outcome.UNKNOWN
+    if not (session.config.enable_hitl and reachable) or last.outcome in (Outcome.INVALID, Outcome.DENIED):
+        raise Halt("failed", TermReason.TOOL_FAILED, message)
+    fields = {"message": message, "call": last.id, "tool": last.tool, "arguments": last.arguments}
+    decision = await human.ask(
+        session, ("failure", last.id), kind="failure", choices=["retry", "skip", "abort"], **fields
+    )
+    return decision.choice

@@ -1,0 +1,83 @@
+"""The agents in which a model decides."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from harness_host.agents.pipeline import Fallbacks, Step, distinct_tools, fallback_steps
+from harness_host.agents.planning import PLANNING, PlanStep, advance
+from harness_host.agents.text_model import TextModel
+from harness_host.journal.result import OrchestrationResult
+from harness_host.loop.agent import BaseAgent, PlannedCall, ToolLike
+from harness_host.loop.session import Session
+from harness_host.plugins.host import Host
+from harness_host.plugins.settings import Layer, combine
+from harness_host.records.config import ModelOptions
+from harness_host.records.errors import SetupError
+from harness_host.records.extensions import ContextProvider
+from harness_host.records.messages import Model
+
+
+class ReActAgent(BaseAgent):
+    """The model decides, with only the tools, rules and providers given.
+
+    `model` is a spec or a `Model`; `llm_call` is any function from a prompt to a reply. With neither, the model
+    comes from the settings. A tool's fallbacks are offered too, and suggested when it fails.
+    """
+
+    plans = False
+
+    def __init__(
+        self,
+        name: str,
+        tools: Iterable[ToolLike] = (),
+        system_prompt: str = "",
+        *,
+        model: Model | str | None = None,
+        llm_call: Callable[[str], str | Awaitable[str]] | None = None,
+        base_url: str | None = None,
+        max_steps: int | None = None,
+        model_options: ModelOptions | Mapping[str, Any] | None = None,
+        context_window: int | None = None,
+        tool_fallbacks: Fallbacks | None = None,
+        **options: Any,
+    ) -> None:
+        if model and llm_call:
+            raise SetupError(f"Agent {name} has both `model` and `llm_call`. Give one.")
+        steps = [Step.of(each) for each in tools]
+        fallbacks = fallback_steps(tool_fallbacks, [step.name for step in steps])
+        spares = [spare for each in fallbacks.values() for spare in each]
+        if any(step.arguments for step in (*steps, *spares)):
+            raise SetupError(f"In agent {name} the model chooses the arguments. Only a pipeline's tools take them.")
+        super().__init__(name, distinct_tools([*steps, *spares]), system_prompt, **options)
+        self.fallback_names = {key: [spare.name for spare in each] for key, each in fallbacks.items()}
+        self.model, self.base_url = TextModel(llm_call) if llm_call else model, base_url
+        self.max_steps, self.context_window = max_steps, context_window
+        if isinstance(model_options, Mapping):
+            model_options = combine(ModelOptions, [Layer("the arguments", model_options)], prefix=["model_options"])
+        self.model_options = model_options
+        self._chosen: tuple[Host, Model] | None = None
+
+    def choose_model(self, host: Host) -> Model:
+        if isinstance(self.model, Model):
+            return self.model
+        if not self._chosen or self._chosen[0] is not host:  # kept, so that runs share its connections
+            self._chosen = host, host.model(self.model, self.base_url)
+        return self._chosen[1]
+
+    def choose_providers(self, session: Session) -> list[ContextProvider]:
+        return super().choose_providers(session) + [PLANNING] * (self.plans or session.config.enable_plan_agent)
+
+    async def decide(self, session: Session) -> Sequence[PlannedCall] | None:
+        return advance(session)
+
+
+class PlanAgent(ReActAgent):
+    """Has the model make a plan, runs its steps as their dependencies allow, and replans after a failure."""
+
+    plans = True
+
+    @staticmethod
+    def steps_of(result: OrchestrationResult) -> list[PlanStep]:
+        """The steps of the last plan in a result, with their statuses."""
+        plans = [entry["steps"] for entry in result.trace if entry["type"] == "plan"]
+        return [PlanStep(**step) for step in plans[-1]] if plans else []

@@ -1,0 +1,22 @@
+"""What a plugin's command may use. Import these from `harness_host.cli`."""
+
+from harness_host.cli.display import Display, at_terminal
+from harness_host.cli.launch import Launch
+from harness_host.cli.options import RunCommand, json_option, place_options, run_options
+from harness_host.cli.output import print_json, print_table, say
+from harness_host.cli.run import conclude, interruptible
+
+__all__ = [
+    "Display",
+    "Launch",
+    "RunCommand",
+    "at_terminal",
+    "conclude",
+    "interruptible",
+    "json_option",
+    "place_options",
+    "print_json",
+    "print_table",
+    "run_options",
+    "say",
+]

@@ -1,0 +1,98 @@
+"""`harness pending`, `decide` and `dead-letters`."""
+
+from typing import Any
+
+import click
+
+from harness_host.cli.display import Display
+from harness_host.cli.launch import Launch
+from harness_host.cli.options import json_option, place_options
+from harness_host.cli.output import print_json, print_table, say
+from harness_host.cli.run import allow_changes_option, interruptible, stored_launch
+from harness_host.journal.calls import CallRecord, Outcome
+from harness_host.loop.desk import HITLManager
+from harness_host.records.errors import SetupError
+from harness_host.records.text import shorten, to_json
+
+session_option = click.option("--session", metavar="NAME", help="Only this session's.")
+
+
+@click.command()
+@session_option
+@json_option
+@place_options
+def pending(launch: Launch, session: str | None, as_json: bool) -> None:
+    """List the requests that wait for a human."""
+    requests = HITLManager(launch.store).pending(session)
+    if as_json:
+        return print_json(requests)
+    for request in requests:
+        say(f"{request.id}  session {request.session}  {'|'.join(request.choices)}\n{Display.described(request)}\n")
+    return None if requests else say("Nothing is waiting.", err=True)
+
+
+@click.command()
+@click.argument("request")
+@click.argument("choice", type=click.Choice(["approve", "always", "deny", "retry", "skip", "abort"], False))
+@click.option("--note", default="", help="Text for the model. To answer a question, approve with a note.")
+@click.option("--covers", default="call", metavar="call|tool|PATTERN", help="What `always` allows. [default: call]")
+@click.option("--scope", type=click.Choice(["session", "workspace"]), default="session", help="Where `always` holds.")
+@json_option
+@place_options
+def decide(launch: Launch, request: str, choice: str, as_json: bool, **details: Any) -> None:
+    """Record a decision. `harness resume` then continues the session."""
+    decided = launch.desk.decide(request, choice, **details)
+    if as_json:
+        print_json({"id": decided.id, "session": decided.session, "choice": choice})
+    say(f"Recorded. Continue with: harness resume {decided.session}", err=True)
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["list", "retry", "close"]), default="list")
+@click.argument("id", required=False)
+@session_option
+@click.option("--note", default="", help="Why it is closed.")
+@allow_changes_option
+@json_option
+@place_options
+def dead_letters(
+    launch: Launch, action: str, id: str | None, session: str | None, note: str, allow_changes: bool, as_json: bool
+) -> None:
+    """List calls that failed for good or whose outcome is unknown; retry or close one."""
+    if action == "list":
+        letters = HITLManager(launch.store).dead_letters(session)
+        if as_json:
+            return print_json(letters)
+        rows = (
+            (
+                d.id,
+                d.session,
+                f"{d.tool} {shorten(to_json(d.arguments), 50)}",
+                d.outcome,
+                d.category,
+                d.attempts,
+                shorten(d.error),
+            )
+            for d in letters
+        )
+        return print_table(
+            ["id", "session", "call", "outcome", "class", "tries", "error"], rows, empty="There are none."
+        )
+    if id is None:
+        raise SetupError(f"Name the dead letter: harness dead-letters {action} ID")
+    if action == "close":
+        launch.desk.close_dead_letter(id, note)
+        return print_json({"id": id, "closed": True}) if as_json else say("Closed.", err=True)
+    call = interruptible(_retry(launch, id, allow_changes))
+    if as_json:
+        print_json({"id": id, "outcome": call.outcome, "data": call.data, "error": call.error})
+    else:
+        say(call.text)
+    raise click.exceptions.Exit(call.outcome != Outcome.OK)
+
+
+async def _retry(launch: Launch, id: str, allow_changes: bool) -> CallRecord:
+    letter = await HITLManager(launch.store).adead_letter(id)
+    runner = (await stored_launch(launch, letter.session)).runner()
+    async with runner.open(letter.session, listener=Display().show, allow_changes=allow_changes) as opened:
+        return await opened.retry(id)

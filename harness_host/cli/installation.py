@@ -1,0 +1,137 @@
+"""`harness plugins`, `doctor` and `trust`. They work whatever state the plugins are in."""
+
+import platform
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness_host import __version__
+from harness_host.cli.launch import Launch
+from harness_host.cli.options import json_option, place_options
+from harness_host.cli.output import print_json, print_table, say
+from harness_host.plugins.discovery import COMMANDS, discover, owner
+from harness_host.plugins.loader import Plugin
+from harness_host.plugins.settings import FILE_NAME, file_layer
+from harness_host.records.calling import run_sync
+from harness_host.records.errors import SetupError, describe
+from harness_host.records.rules import Fail, Pass, Verdict, Warn
+
+
+@click.command()
+@json_option
+@place_options
+def plugins(launch: Launch, as_json: bool) -> None:
+    """List the installed plugins, and what each provides."""
+    rows = [
+        {"name": p.name, "version": p.version, "status": p.status, "error": p.error, "provides": _provided(p)}
+        for p in launch.host.plugins.values()
+    ]
+    if as_json:
+        return print_json(rows)
+    cells = ((row["name"], row["version"], row["status"], row["error"] or _in_words(row["provides"])) for row in rows)
+    print_table(["plugin", "version", "status", "provides"], cells, empty="No plugin is installed.")
+    return say(f"\nTo add one: {install_command()} PATH_OR_URL", err=True)
+
+
+def _provided(plugin: Plugin) -> dict[str, list[str]]:
+    provided = {
+        hook.removeprefix("harness_"): [
+            str(record) if isinstance(record, Path | str) else record.name for record in records
+        ]
+        for hook, records in plugin.records.items()
+    }
+    commands = [name for name, (entry, *_) in discover(COMMANDS).items() if owner(entry) == plugin.name]
+    return {kind: names for kind, names in (provided | {"commands": commands}).items() if names}
+
+
+def _in_words(provided: Any) -> str:
+    return "; ".join(f"{kind.replace('_', ' ')}: {', '.join(names)}" for kind, names in provided.items())
+
+
+def install_command() -> str:
+    """The command that installs a package where this copy of the host will find it."""
+    prefix, python = Path(sys.prefix), shlex.quote(sys.executable)
+    if (prefix / "pipx_metadata.json").exists():
+        return "pipx inject harness-host"
+    if (prefix / "uv-receipt.toml").exists():  # only what is named by --with survives an upgrade
+        return "uv tool install HOST_PATH_OR_URL --with"
+    if find_spec("pip"):
+        return f"{python} -m pip install"
+    own_uv = prefix.with_name(".venv-uv") / "bin" / "uv"  # from scripts/run
+    return f"{shlex.quote(str(own_uv)) if own_uv.exists() else 'uv'} pip install --python {python}"
+
+
+@click.command()
+@json_option
+@place_options
+def doctor(launch: Launch, as_json: bool) -> None:
+    """Check the settings, the plugins, the journal and the machine."""
+    rows = [{"name": name, "status": v.status, "detail": v.message} for name, v in _examine(launch)]
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(["check", "status", "detail"], (list(row.values()) for row in rows))
+    raise click.exceptions.Exit(any(row["status"] == "fail" for row in rows))
+
+
+def _examine(launch: Launch) -> Iterator[tuple[str, Verdict]]:
+    def settings() -> Verdict:
+        _ = launch.settings
+        files = [layer.source for layer in launch.layers if layer.is_file]
+        return Fail(str(launch.untrusted)) if launch.untrusted else Pass(", ".join(files) or "defaults; no file")
+
+    def journal() -> Verdict:
+        run_sync(launch.store.sessions(1))
+        return Pass(str(getattr(launch.store, "path", type(launch.store).__name__)))
+
+    def model() -> Verdict:
+        chosen = launch.host.model()
+        return Pass(f"{chosen.provider}:{chosen.name} (not called)")
+
+    yield "host", Pass(f"harness-host {__version__} on Python {platform.python_version()}")
+    yield "settings", (verdict := _tried(settings))
+    if isinstance(verdict, Fail) and "settings" not in vars(launch):
+        return
+    host = launch.host
+    yield from (("plugins", Fail(problem)) for problem in host.problems)
+    yield "plugins", Pass(f"{sum(plugin.status == 'loaded' for plugin in host.plugins.values())} loaded")
+    yield "journal", _tried(journal)
+    yield "model", _tried(model, Fail if host.settings.model else Warn)
+    yield from ((each.name, _tried(partial(each.check, launch.workspace))) for each in host.diagnostics)
+
+
+def _tried(check: Callable[[], Verdict], otherwise: type[Verdict] = Fail) -> Verdict:
+    try:
+        return check()
+    except Exception as error:
+        return otherwise(describe(error))
+
+
+@click.command()
+@click.option("--revoke", is_flag=True, help="Stop trusting the workspace.")
+@json_option
+@place_options
+def trust(launch: Launch, revoke: bool, as_json: bool) -> None:
+    """Trust the workspace's harness.toml and other files that grant powers, as they are now."""
+    files = []
+    if revoke:
+        launch.host.trust(launch.workspace).revoke()
+    else:
+        patterns = (FILE_NAME, *launch.host.trusted_files)
+        files = sorted({file for pattern in patterns for file in launch.workspace.glob(pattern) if file.is_file()})
+        if (own := launch.workspace / FILE_NAME) in files:
+            file_layer(own)  # a broken file is reported now, and not at the next run
+        try:
+            launch.host.trust(launch.workspace).grant(files)
+        except OSError as error:
+            raise SetupError(f"Cannot record the trust: {error}.") from None
+    if as_json:
+        return print_json({"workspace": launch.workspace, "trusted": not revoke, "files": files})
+    lines = [f"{'No longer trusting' if revoke else 'Trusting'} {launch.workspace}"]
+    return say("\n  ".join([*lines, *(str(file.relative_to(launch.workspace)) for file in files)]))

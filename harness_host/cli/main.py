@@ -1,0 +1,91 @@
+"""Finds the commands. Listing them imports none of them, and no plugin."""
+
+import ast
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+from importlib_metadata import EntryPoint
+
+from harness_host import __version__
+from harness_host.plugins.discovery import COMMANDS, discover
+from harness_host.records.errors import HarnessError, SetupError, describe
+
+_OWN = {
+    "run": ("run", "resume"),
+    "sessions": ("sessions", "show", "send"),
+    "decisions": ("pending", "decide", "dead-letters"),
+    "installation": ("plugins", "doctor", "trust"),
+    "inspection": ("inspect",),
+}
+
+
+def _entries() -> dict[str, EntryPoint]:
+    own = {
+        name: EntryPoint(name, f"harness_host.cli.{module}:{name.replace('-', '_')}", "")
+        for module, names in _OWN.items()
+        for name in names
+    }
+    return own | {name: claims[0] for name, claims in discover(COMMANDS).items() if name not in own}
+
+
+def _summary(entry: EntryPoint) -> str:
+    """The first line of the command's docstring, read from its source."""
+    package, *inner = entry.module.split(".")
+    try:
+        file = Path(getattr(find_spec(package), "origin", ""))
+        if inner:
+            stem = file.parent.joinpath(*inner)
+            file = stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
+        definitions = (node for node in ast.parse(file.read_bytes()).body if isinstance(node, ast.FunctionDef))
+        return next((ast.get_docstring(n) or "" for n in definitions if n.name == entry.attr), "").partition("\n")[0]
+    except (OSError, SyntaxError, ValueError, TypeError):
+        return ""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_entries())
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, _summary(entry)) for name, entry in _entries().items()])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if not (entry := _entries().get(cmd_name)):
+            from harness_host.records.errors import suggest
+
+            raise click.UsageError(f"There is no command {cmd_name!r}. {suggest(cmd_name, _entries())}", ctx)
+        if entry.group:
+            from harness_host.cli.launch import Launch
+
+            command: click.Command = Launch.glimpse(ctx.meta.get("arguments", ())).load(entry)
+            return command
+        return entry.load()  # type: ignore[no-any-return]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = tuple(args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (HarnessError, OSError) as error:
+            if os.environ.get("HARNESS_DEBUG"):
+                raise
+            from harness_host.cli.output import say
+
+            say(f"Error: {describe(error)}", err=True)
+            ctx.exit(2 if isinstance(error, SetupError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="harness-host")
+def main() -> None:
+    """Run AI agents whose work is verified, survives a kill, and stays within bounds."""

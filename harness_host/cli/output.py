@@ -1,0 +1,28 @@
+"""Printing. Text from models, tools and files passes through here, so its control characters do nothing."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from harness_host.records.text import plain, printable
+
+
+def say(text: object = "", *, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(plain(value), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
+    cells = [[printable("" if cell is None else cell).replace("\n", " ") for cell in row] for row in rows]
+    if not cells:
+        return say(empty, err=True)
+    cells.insert(0, [title.upper() for title in header])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    return None

@@ -1,0 +1,89 @@
+"""`harness sessions`, `show` and `send`."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness_host.cli.display import Display
+from harness_host.cli.launch import Launch
+from harness_host.cli.options import json_option, place_options
+from harness_host.cli.output import print_json, print_table, say
+from harness_host.cli.run import summarise
+from harness_host.journal.store import SessionInfo
+from harness_host.loop.desk import HITLManager
+from harness_host.plugins.discovery import EXPORTS, discover
+from harness_host.records.calling import run_sync
+from harness_host.records.text import shorten
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="How many; 0 for all.")
+@json_option
+@place_options
+def sessions(launch: Launch, limit: int, as_json: bool) -> None:
+    """List the sessions, newest first."""
+
+    async def listed() -> list[SessionInfo]:
+        return [
+            replace(row, status="interrupted")
+            if row.status == "running" and not await store.owner(row.session)
+            else row
+            for row in await store.sessions(limit or None)
+        ]
+
+    store = launch.store
+    rows = run_sync(listed())
+    if as_json:
+        return print_json(rows)
+    cells = (
+        (r.session, r.status, f"{datetime.fromtimestamp(r.updated):%Y-%m-%d %H:%M}", shorten(r.task, 60)) for r in rows
+    )
+    return print_table(["session", "status", "updated", "task"], cells, empty="There are no sessions yet.")
+
+
+@click.command()
+@click.argument("session")
+@click.option("--events", is_flag=True, help="Print the journal itself, as JSON.")
+@json_option
+@place_options
+def show(launch: Launch, session: str, events: bool, as_json: bool, **exports: Any) -> None:
+    """Show what a session did, and how its last turn ended."""
+    result = HITLManager(launch.store).result(session)
+    if wanted := {name: file for name, file in exports.items() if file}:
+        for name, file in wanted.items():
+            export = launch.load(discover(EXPORTS)[name][0])
+            file.write_bytes(run_sync(export(launch.store, session)))
+            say(f"Wrote {file}", err=True)
+    elif events:
+        print_json(run_sync(launch.store.read(session)))
+    elif as_json:
+        print_json(result.to_dict())
+    else:
+        for event in run_sync(launch.store.read(session)):
+            lines = [("task", event.data["task"])] if event.type == "turn_started" else Display.lines(event)
+            for label, text in lines:
+                say(f"{label:>9}  {text}")
+        summarise(result, err=False)
+        if result.answer is not None:
+            say(result.answer)
+
+
+# An export is `async (store, session) -> bytes`, and its entry point's name is its flag.
+show.params += (
+    click.Option([f"--{name}"], type=click.Path(dir_okay=False, path_type=Path), help=f"Write the session as {name}.")
+    for name in discover(EXPORTS)
+)
+
+
+@click.command()
+@click.argument("session")
+@click.argument("message")
+@place_options
+def send(launch: Launch, session: str, message: str) -> None:
+    """Queue a message for a session's next model call."""
+    launch.desk.send(session, message)
+    is_running = run_sync(launch.store.owner(session))
+    say("Queued." if is_running else "Queued. The session is not running; its next model call gets it.", err=True)

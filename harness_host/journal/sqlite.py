@@ -1,0 +1,273 @@
+"""The journal in one SQLite file, shared by the processes of one machine."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness_host.journal.store import Lease, SessionInfo, Store, this_process
+from harness_host.records.calling import in_thread
+from harness_host.records.errors import SessionBusy, SetupError, StaleOwner, StoreError
+from harness_host.records.events import FORMAT, Event
+from harness_host.records.text import from_json, to_json
+
+T = TypeVar("T")
+
+_APPLICATION_ID = 0x4841524E  # "HARN"
+_BUSY_SECONDS = 30
+_SCHEMA = (
+    """CREATE TABLE sessions (id INTEGER PRIMARY KEY, session TEXT NOT NULL UNIQUE, updated REAL NOT NULL DEFAULT 0,
+       status TEXT NOT NULL DEFAULT 'new', reason TEXT, task TEXT NOT NULL DEFAULT '', parent TEXT,
+       token TEXT, owner TEXT)""",
+    "CREATE INDEX sessions_by_time ON sessions (updated)",
+    """CREATE TABLE events (id INTEGER NOT NULL, seq INTEGER NOT NULL, type TEXT NOT NULL, ref TEXT,
+       time REAL NOT NULL, data TEXT NOT NULL, PRIMARY KEY (id, seq))""",
+    "CREATE UNIQUE INDEX events_by_ref ON events (type, ref, id) WHERE ref IS NOT NULL",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+_EVENTS = "SELECT session, type, data, time, ref, seq FROM events e JOIN sessions USING (id) WHERE "
+_HEAD = """SELECT id, token, (SELECT coalesce(max(seq), 0) FROM events WHERE id = s.id), owner
+           FROM sessions s WHERE session = ?"""
+
+
+class _Presence:
+    """Shows other processes that this one is alive, by a lock that the system drops when it dies.
+
+    The lock is SQLite's own, on an empty database: it is portable, and forked children do not inherit it.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self.name = os.urandom(8).hex()
+        lock = self._lock(folder / self.name)
+        self.end = weakref.finalize(self, self._unlock, lock, folder / self.name, os.getpid())
+
+    @staticmethod
+    def _lock(file: Path) -> sqlite3.Connection:
+        lock = sqlite3.connect(file, timeout=0, isolation_level=None, check_same_thread=False)
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.Error:
+            lock.close()
+            raise
+        return lock
+
+    @staticmethod
+    def _unlock(lock: sqlite3.Connection, file: Path, pid: int) -> None:
+        if os.getpid() == pid:
+            lock.close()
+            file.unlink(missing_ok=True)
+
+    @classmethod
+    def is_alive(cls, file: Path) -> bool:
+        try:
+            cls._unlock(cls._lock(file), file, os.getpid())
+        except sqlite3.OperationalError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        return False
+
+
+class SQLiteStore(Store):
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._owners = self.path.with_name(self.path.name + "-owners")
+        self._lock = threading.Lock()
+        self._presence: _Presence | None = None
+        self._tokens: set[str] = set()
+        with self._faults():
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # closing a descriptor of a database in use would drop its locks
+                self.path.touch(mode=0o600, exist_ok=False)
+            self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._close = weakref.finalize(self, self._db.close)
+            self._close.atexit = False  # a worker thread may still be using it
+            if not self._has_schema():
+                self._transaction(self._create_schema)
+            with suppress(sqlite3.OperationalError):  # another process is making the same switch
+                self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512")
+
+    def _has_schema(self) -> bool:
+        query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        application, version, tables = self._db.execute(query).fetchone()
+        if tables and application != _APPLICATION_ID:
+            raise SetupError(f"{self.path} is another program's database. Give the journal a file of its own.")
+        if version > FORMAT:
+            raise SetupError(f"{self.path} has the newer format {version}, and this is {FORMAT}. Upgrade harness-host.")
+        return bool(tables)
+
+    def _create_schema(self) -> None:
+        if not self._has_schema():
+            for statement in _SCHEMA:
+                self._db.execute(statement)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(
+                f"Cannot use the journal {self.path}: {error}. Put that right; sessions then resume where they were."
+            ) from error
+
+    def _transaction(self, work: Callable[[], T]) -> T:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            return work()
+
+    async def _write(self, work: Callable[[], T], *, sync: bool = False) -> T:
+        def locked() -> T:
+            with self._lock, self._faults():
+                if not sync:
+                    return self._transaction(work)
+                self._db.execute("PRAGMA synchronous = FULL")
+                try:
+                    return self._transaction(work)
+                finally:
+                    self._db.execute("PRAGMA synchronous = NORMAL")
+
+        return await in_thread(locked)
+
+    async def _select(self, query: str, *values: object, make: Callable[..., T]) -> list[T]:
+        def locked() -> list[T]:
+            with self._lock, self._faults(), closing(self._db.execute(query, values)) as rows:
+                return [make(*row) for row in rows]
+
+        return await in_thread(locked)
+
+    def _is_held(self, token: str | None) -> bool:
+        if token is None:
+            return False
+        process = token.partition(":")[0]
+        if self._presence and process == self._presence.name:
+            return token in self._tokens
+        return _Presence.is_alive(self._owners / process)
+
+    def _unowned(self, session: str) -> int | None:
+        row = self._db.execute(_HEAD, (session,)).fetchone()
+        if row and self._is_held(row[1]):
+            raise SessionBusy(session, row[3])
+        return row[0] if row else None
+
+    def _insert(self, id: int, last: int, events: Sequence[Event]) -> None:
+        rows = [(id, seq, e.type, e.ref, e.time, to_json(e.data)) for seq, e in enumerate(events, last + 1)]
+        self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+        if changes := SessionInfo.changes(events):
+            columns = ", ".join(f"{name} = ?" for name in changes)
+            self._db.execute(f"UPDATE sessions SET {columns} WHERE id = ?", (*changes.values(), id))
+        for seq, event in enumerate(events, last + 1):
+            event.seq = seq
+
+    async def acquire(self, session: str) -> Lease:
+        with self._lock, self._faults():
+            self._presence = self._presence or _Presence(self._owners)
+        token = f"{self._presence.name}:{os.urandom(4).hex()}"
+
+        def take() -> None:
+            if self._unowned(session) is None:
+                self._db.execute("INSERT INTO sessions (session) VALUES (?)", (session,))
+            update = "UPDATE sessions SET token = ?, owner = ? WHERE session = ?"
+            self._db.execute(update, (token, this_process(), session))
+
+        self._tokens.add(token)
+        try:
+            await self._write(take)
+        except BaseException:
+            self._tokens.discard(token)
+            raise
+        return _SQLiteLease(self, session, token)
+
+    async def owner(self, session: str) -> str | None:
+        query = "SELECT token, owner FROM sessions WHERE session = ?"
+        owners = await self._select(query, session, make=lambda token, owner: owner if self._is_held(token) else None)
+        return owners[0] if owners else None
+
+    async def read(self, session: str, after: int = 0) -> list[Event]:
+        return await self._select(_EVENTS + "session = ? AND seq > ? ORDER BY seq", session, after, make=_event)
+
+    async def post(self, event: Event) -> bool:
+        def insert() -> bool:
+            row = self._db.execute(_HEAD, (event.session,)).fetchone()
+            if not row or not row[2]:
+                return False
+            try:
+                self._insert(row[0], row[2], [event])
+            except sqlite3.IntegrityError:
+                return False
+            return True
+
+        return await self._write(insert, sync=True)
+
+    async def find(self, type: str, ref: str) -> Event | None:
+        return next(iter(await self._select(_EVENTS + "type = ? AND ref = ?", type, ref, make=_event)), None)
+
+    async def unmatched(self, opening: str, closing: str, session: str | None = None) -> list[Event]:
+        query = f"""{_EVENTS} type = ? AND ref IS NOT NULL AND session = coalesce(?, session)
+            AND NOT EXISTS (SELECT 1 FROM events WHERE type = ? AND ref = e.ref AND id = e.id) ORDER BY time"""
+        return await self._select(query, opening, session, closing, make=_event)
+
+    async def sessions(self, limit: int | None = None) -> list[SessionInfo]:
+        query = """SELECT session, updated, status, reason, task, parent FROM sessions
+                   WHERE updated > 0 ORDER BY updated DESC LIMIT ?"""
+        return await self._select(query, -1 if limit is None else limit, make=SessionInfo)
+
+    async def delete(self, session: str) -> bool:
+        def remove() -> bool:
+            id = self._unowned(session)
+            self._db.execute("DELETE FROM events WHERE id = ?", (id,))
+            self._db.execute("DELETE FROM sessions WHERE id = ?", (id,))
+            return id is not None
+
+        return await self._write(remove)
+
+    def close(self) -> None:
+        with self._lock:
+            self._close()
+            if self._presence:
+                self._presence.end()
+
+
+def _event(session: str, type: str, data: str, *rest: Any) -> Event:
+    return Event(session, type, from_json(data), *rest)
+
+
+class _SQLiteLease(Lease):
+    def __init__(self, store: SQLiteStore, session: str, token: str) -> None:
+        self._store, self._session, self._token = store, session, token
+
+    def _append(self, events: Sequence[Event]) -> None:
+        row = self._store._db.execute(_HEAD, (self._session,)).fetchone()
+        if not row or row[1] != self._token:
+            raise StaleOwner(self._session)
+        self._store._insert(row[0], row[2], events)
+
+    async def append(self, events: Sequence[Event], *, sync: bool = False) -> None:
+        await self._store._write(lambda: self._append(events), sync=sync)
+
+    def try_append(self, events: Sequence[Event]) -> bool:
+        # Without a disk sync a commit takes less time than handing it to a thread.
+        if not self._store._lock.acquire(blocking=False):
+            return False
+        try:
+            with self._store._faults():
+                self._store._transaction(lambda: self._append(events))
+        finally:
+            self._store._lock.release()
+        return True
+
+    async def release(self) -> None:
+        def give_up() -> None:
+            mine = "session = ? AND token = ?", (self._session, self._token)
+            empty = "NOT EXISTS (SELECT 1 FROM events WHERE id = sessions.id)"
+            self._store._db.execute(f"DELETE FROM sessions WHERE {mine[0]} AND {empty}", mine[1])
+            self._store._db.execute(f"UPDATE sessions SET token = NULL, owner = NULL WHERE {mine[0]}", mine[1])
+
+        self._store._tokens.discard(self._token)
+        await self._store._write(give_up)

@@ -1,0 +1,1 @@
+"""Finds plugins, reads settings, and gathers what the hooks return."""

@@ -1,0 +1,41 @@
+"""Entry points, found without importing anything. `harness --help` runs this, so it stays light."""
+
+import sys
+from functools import lru_cache
+
+from importlib_metadata import EntryPoint, EntryPoints, entry_points
+
+PLUGINS = "harness_host"
+COMMANDS = "harness_host.commands"
+EXPORTS = "harness_host.exports"
+DISPLAYS = "harness_host.displays"
+
+
+@lru_cache(maxsize=1)
+def _installed(path: tuple[str, ...]) -> EntryPoints:
+    return entry_points()
+
+
+def discover(group: str) -> dict[str, list[EntryPoint]]:
+    """The claims on each name, sorted by name. A separately installed copy displaces a bundled one."""
+    claims: dict[str, list[EntryPoint]] = {}
+    for entry in _installed(tuple(sys.path)):
+        if entry.group == group:
+            claims.setdefault(entry.name, []).append(entry)
+    return {
+        name: entries if len(entries) == 1 else [entry for entry in entries if not is_bundled(entry)]
+        for name, entries in sorted(claims.items())
+    }
+
+
+def is_bundled(entry: EntryPoint) -> bool:
+    # The pytest plugin marks the host's own distribution, and is far cheaper to read than its name.
+    return entry.dist is not None and any(each.value == "harness_host.testing" for each in entry.dist.entry_points)
+
+
+def owner(entry: EntryPoint) -> str | None:
+    """The plugin whose package holds a command, an export or a display."""
+    package = entry.module.partition(".")[0]
+    return next(
+        (n for n, (plugin, *_) in discover(PLUGINS).items() if plugin.module.partition(".")[0] == package), None
+    )

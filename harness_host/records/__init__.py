@@ -1,0 +1,1 @@
+"""The typed records that the host and its plugins exchange."""

@@ -103,9 +103,7 @@ def _fit_tools(session: Session, equipment: Equipment) -> None:
                 )
             if not owners[0] or (plugin and plugin != preferred):  # the caller's own tool replaces a plugin's
                 continue
-        for service in tool.needs:
-            if session.service(service) is None:
-                raise SetupError(f"Tool {tool.name} needs the service {service!r}: give a workspace and its plugin.")
+        _check_needs(session, f"Tool {tool.name}", tool.needs)
         _ = tool.spec  # a schema that cannot be built is a set-up fault
         equipment.tools[tool.name], equipment.owners[tool.name] = tool, plugin
     if begun := session.state.conversations.get(equipment.agent.name):
@@ -125,7 +123,15 @@ def _fit_rules(session: Session, equipment: Equipment, is_last: bool) -> set[str
         inherited = [rule for rule in session.parent.equipment.rules if rule.on not in ("task", "answer")]
         active = (rule for rule in (*inherited, *active) if not rule.root_only)
     equipment.rules = RuleEngine(active, timeout=session.limits.tool_seconds)
+    for rule in equipment.rules:
+        _check_needs(session, f"Rule {rule.name}", rule.needs)
     return {rule.name for rule in (*shared, *rules)}
+
+
+def _check_needs(session: Session, user: str, services: Iterable[str]) -> None:
+    for service in services:
+        if session.service(service) is None:
+            raise SetupError(f"{user} needs the service {service!r}. Give a workspace, and enable the plugin for it.")
 
 
 def _changed(rule: Rule, **attributes: object) -> Rule:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -31,17 +30,6 @@ _NO_REPLY = re.compile(r"time[ds]?[ _-]?out|deadline|connection.?reset|disconnec
 
 class ToolTimeout(TimeoutError):
     pass
-
-
-def wrapped(session: Session, part: str, innermost: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """`innermost` inside the middleware for that part."""
-    for wrapper in reversed(session.host.wrappers[part]):
-        innermost = partial(_through, wrapper, session, innermost)
-    return innermost
-
-
-def _through(wrapper: Any, session: Session, call_next: Any, *subject: Any) -> Any:
-    return wrapper(session, *subject, call_next)
 
 
 async def execute(session: Session, call: CallRecord, tool: Tool, action: Action) -> None:
@@ -76,7 +64,7 @@ async def execute(session: Session, call: CallRecord, tool: Tool, action: Action
 
 async def _attempt(session: Session, call: CallRecord, tool: Tool) -> ToolResult:
     try:
-        invoke = wrapped(session, "tool", partial(_invoke, session, tool))
+        invoke = session.host.wrapped(session, "tool", partial(_invoke, session, tool))
         result: ToolResult = await invoke(ToolCall(call.tool, call.arguments, call.id))
     except StoreError:
         raise

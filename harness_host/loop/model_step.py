@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from harness_host.journal.calls import Outcome, Strategy
-from harness_host.loop.execute import wrapped
 from harness_host.loop.halt import Halt
 from harness_host.loop.outcomes import unknown_twins
 from harness_host.records.calling import resolved
@@ -68,7 +67,7 @@ def deliver(session: Session) -> None:
 
 
 async def call_model(session: Session, request: ModelRequest) -> ModelReply:
-    reply: ModelReply = await wrapped(session, "model", partial(_with_retries, session))(request)
+    reply: ModelReply = await session.host.wrapped(session, "model", partial(_with_retries, session))(request)
     if request.purpose != "step":
         session.journal.add("spent", {"usage": vars(reply.usage), "purpose": request.purpose})
         await _share(session, reply.usage, steps=0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from harness_host.records.calling import call
 from harness_host.records.config import Limits
-from harness_host.records.errors import describe
+from harness_host.records.errors import StoreError, describe
 from harness_host.records.rules import Ask, Check, Fail, Finding, Pass, Rule, Verdict, as_rule
 
 _DEFAULT_SECONDS: float = Limits.model_fields["tool_seconds"].default
@@ -44,26 +44,38 @@ class RuleEngine:
 
     async def _apply(self, rule: Rule, check: Check) -> list[Finding]:
         seconds = rule.timeout or self._timeout
-        step = check.session.state.steps if check.session else 0
-
-        def finding(status: str, verdict: Verdict) -> Finding:
-            if rule.level == "warn" and status in ("fail", "ask", "error"):
-                status = "warn"
-            subject = check.path if check.on == "file" else verdict.subject or check.tool
-            remember = isinstance(verdict, Ask) and verdict.remember
-            message = str(verdict.message)
-            return Finding(rule.name, check.on, status, message, verdict.place, subject, check.tool, step, remember)
-
         deadline = asyncio.timeout(seconds)
         try:
+            if not rule.fits(check):
+                return []
+            judge = check.session.host.wrapped(check.session, "rule", _judge) if check.session else _judge
             async with deadline:
-                if not rule.fits(check):
-                    return []
-                said = await call(rule.check, check, **({"session": check.session} if rule.takes_session else {}))
-            return [finding(verdict.status, verdict) for verdict in _verdicts(said)]
+                findings: list[Finding] = await judge(rule, check)
+            return findings
+        except StoreError:
+            raise
         except Exception as error:
             cause = f"took more than {seconds:g} s" if deadline.expired() else f"raised {describe(error)}"
-            return [finding("error", Fail(f"The rule {cause}"))]
+            return [_finding(rule, check, "error", Fail(f"The rule {cause}"))]
+
+
+async def _judge(rule: Rule, check: Check) -> list[Finding]:
+    said = await call(rule.check, check, **({"session": check.session} if rule.takes_session else {}))
+    return [_finding(rule, check, verdict.status, verdict) for verdict in _verdicts(said)]
+
+
+def _finding(rule: Rule, check: Check, status: str, verdict: Verdict) -> Finding:
+    return Finding(
+        rule.name,
+        check.on,
+        "warn" if rule.level == "warn" and status in ("fail", "ask", "error") else status,
+        str(verdict.message),
+        verdict.place,
+        subject=check.path if check.on == "file" else verdict.subject or check.tool,
+        tool=check.tool,
+        step=check.session.state.steps if check.session else 0,
+        remember=isinstance(verdict, Ask) and verdict.remember,
+    )
 
 
 def _same_installed(one: Rule, other: Rule) -> bool:

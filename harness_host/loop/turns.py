@@ -11,7 +11,6 @@ from harness_host.loop import human
 from harness_host.loop.agent import PlannedCall
 from harness_host.loop.desk import check_size
 from harness_host.loop.dispatch import abandon_calls, run_calls
-from harness_host.loop.execute import wrapped
 from harness_host.loop.halt import Halt, Waiting
 from harness_host.loop.loop import plan_calls, run_loop
 from harness_host.loop.session import Session
@@ -134,7 +133,7 @@ class OpenSession:
         session.pausing = False
         try:
             await session.journal.commit()
-            result: OrchestrationResult = await wrapped(session, "run", self._until_ended)()
+            result: OrchestrationResult = await session.host.wrapped(session, "run", self._until_ended)()
             return result
         except asyncio.CancelledError:
             if self._state.status == "running":

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,8 @@ from harness_host.records.tools import Tool
 
 if TYPE_CHECKING:
     from harness_host.loop.session import Session
+
+_Handler = Callable[..., Awaitable[Any]]
 
 log = logging.getLogger("harness_host")
 
@@ -78,7 +80,7 @@ class Host:
         self.trusted_files: list[str] = self._gather("harness_trusted_files")
         self.wrappers = {
             part: [getattr(m, part) for m in self.middleware if getattr(type(m), part) is not getattr(Middleware, part)]
-            for part in ("run", "model", "tool", "record")
+            for part in ("run", "model", "tool", "rule", "record")
         }
 
         self.problems += (
@@ -142,6 +144,12 @@ class Host:
             model = layer.values.get("model", model)
             meant_for = model if "base_url" in layer.values else meant_for
         return self.settings.base_url if (meant_for or model or prefix).partition(":")[0] == prefix else None
+
+    def wrapped(self, session: Session, part: str, innermost: _Handler) -> _Handler:
+        """`innermost` inside the middleware for that part."""
+        for wrapper in reversed(self.wrappers[part]):
+            innermost = partial(_through, wrapper, session, innermost)
+        return innermost
 
     def rewrite(self, session: Session | None, type: str, data: dict[str, Any]) -> dict[str, Any]:
         for record in self.wrappers["record"]:
@@ -213,6 +221,10 @@ class Host:
             if want != have and not (isinstance(have, list) and all(item in have for item in want or ())):
                 return f"its setting {key} is overridden"
         return None
+
+
+def _through(wrapper: Any, session: Session, call_next: _Handler, *subject: Any) -> Any:
+    return wrapper(session, *subject, call_next)
 
 
 def _same(rule: Rule, changes: dict[str, Any]) -> set[str]:

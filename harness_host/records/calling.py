@@ -59,6 +59,8 @@ async def resolved(value: T | Awaitable[T]) -> T:
 
 async def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Await an async function; run a sync one in a thread."""
+    if inspect.isgeneratorfunction(function):  # its body runs only when it is read
+        return await in_thread(lambda: list(function(*arguments, **keywords)))
     if not inspect.iscoroutinefunction(function):
         return await resolved(await in_thread(function, *arguments, **keywords))
     try:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from harness_host.loop.session import Session
     from harness_host.records.events import Event
     from harness_host.records.messages import ModelReply, ModelRequest, ToolCall
-    from harness_host.records.rules import Rule, Verdict
+    from harness_host.records.rules import Check, Finding, Rule, Verdict
     from harness_host.records.tools import Tool, ToolResult
 
 Note = str | Mapping[str, str] | None
@@ -96,6 +96,12 @@ class Middleware:
     ) -> ToolResult:
         """Around each attempt of a call that the rules have let through, before its result is stored."""
         return await call_next(call)
+
+    async def rule(
+        self, session: Session, rule: Rule, check: Check, call_next: Callable[[Rule, Check], Awaitable[list[Finding]]]
+    ) -> list[Finding]:
+        """Around each rule that applies. `call_next` raises what the rule raises, and the rule has then not passed."""
+        return await call_next(rule, check)
 
     def record(self, session: Session | None, type: str, data: dict[str, Any]) -> dict[str, Any]:
         """Rewrite an event's data before it is stored, and so before the model or a listener sees it.

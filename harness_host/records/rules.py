@@ -116,6 +116,7 @@ class Rule:
     level: Literal["fail", "warn"] = "fail"
     root_only: bool = False  # child agents are not held to it
     live: bool = False  # it needs the session or the workspace, so it cannot be replayed
+    needs: Collection[str] = ()  # services, such as "executor"; a run without them does not start
     timeout: float | None = None
     passes: Sequence[Any] = ()  # examples, as values or `Check`s, which the conformance command runs
     fails: Sequence[Any] = ()
@@ -155,6 +156,7 @@ def rule(
     enabled: bool = True,
     root_only: bool = False,
     live: bool = False,
+    needs: Collection[str] = (),
     timeout: float | None = None,
     passes: Sequence[Any] = (),
     fails: Sequence[Any] = (),

@@ -25,6 +25,9 @@ else:
         raise AttributeError(f"module 'harness_host.testing' has no attribute {name!r}")
 
 
+pytest.register_assert_rewrite("harness_host.testing.suites")
+
+
 @pytest.fixture
 def harness(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Harness]:
     """An isolated host, with its own workspace and home, no keys, and only the plugins that the test chooses."""

@@ -3,5 +3,6 @@
 from harness_host.testing.bench import Harness, Run
 from harness_host.testing.scripted import ScriptedModel, call
 from harness_host.testing.server import ModelServer
+from harness_host.testing.suites import FileStoreSuite, StoreSuite
 
-__all__ = ["Harness", "ModelServer", "Run", "ScriptedModel", "call"]
+__all__ = ["FileStoreSuite", "Harness", "ModelServer", "Run", "ScriptedModel", "StoreSuite", "call"]

@@ -1,0 +1,97 @@
+"""The skills of several places, as one set that follows the disk."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Self
+
+from harness_host.records.calling import in_thread
+from harness_host.skills.skill import LARGEST, Skill
+from harness_host.skills.tree import Place, Skipped, Tree
+from harness_host.skills.watcher import Watcher
+
+
+class Snapshot:
+    """The catalog at one moment. While nothing changes it is the same object, so comparing costs nothing."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.skills: dict[str, Skill] = {}  # by name, in the order of their places
+        self.places: dict[str, Place] = {}  # where each was found
+        self.skipped: list[Skipped] = []  # a broken file is here even while its last good version is in `skills`
+        for tree in trees:
+            skills, skipped = tree.found
+            self.skipped += skipped
+            for skill in sorted(skills, key=lambda skill: skill.name != skill.path.parts[-2]):
+                first = self.skills.setdefault(skill.name, skill)
+                if first is skill:
+                    self.places[skill.name] = tree.place
+                elif first.folder != skill.folder:
+                    problem = f"The name {skill.name!r} is taken by {first.path}, which comes first."
+                    self.skipped.append(Skipped(skill.path, problem, is_fault=False))
+
+
+def scan(places: Iterable[Place], limit: int = LARGEST) -> Snapshot:
+    """Read the places once, without watching. Of two skills with one name, that of the earlier place wins."""
+    trees = [Tree(place, limit) for place in places]
+    for tree in trees:
+        tree.scan(None)
+    return Snapshot(trees)
+
+
+class Catalog:
+    """Like `scan`, but kept up to date until it is closed. Catalogs share what they have read, and one watcher."""
+
+    def __init__(self, places: Iterable[Place], limit: int = LARGEST) -> None:
+        self.places = tuple(dict.fromkeys(places))
+        self._watcher, self._trees = _watcher(), tuple(_tree(place, limit) for place in self.places)
+        self._merged = _merged(self._trees)
+        self._watcher.use(self._trees, +1)
+
+    def current(self) -> Snapshot:
+        """The skills as they are now. If nothing has changed, the cost does not depend on their number."""
+        with self._watcher.lock:
+            self._watcher.scan(self._trees)
+            return self._merged.snapshot()
+
+    async def acurrent(self) -> Snapshot:
+        """The same, with any reading done off the event loop."""
+        while not self._watcher.lock.acquire(blocking=False):
+            await asyncio.sleep(0.002)
+        try:
+            self._watcher.drain()
+            if not any(tree.stale for tree in self._trees):
+                return self._merged.snapshot()
+        finally:
+            self._watcher.lock.release()
+        return await in_thread(self.current)
+
+    def close(self) -> None:
+        trees, self._trees = self._trees, ()
+        self._watcher.use(trees, -1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class _Merged:
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self._trees, self._parts, self._snapshot = trees, list[object](), Snapshot(())
+
+    def snapshot(self) -> Snapshot:
+        if (parts := list[object](tree.found for tree in self._trees)) != self._parts:  # compared by identity first
+            self._snapshot = Snapshot(self._trees)
+        self._parts = parts
+        return self._snapshot
+
+
+_watcher, _tree, _merged = lru_cache(Watcher), lru_cache(64)(Tree), lru_cache(16)(_Merged)
+
+if hasattr(os, "register_at_fork"):  # a child has no poller, and would take its parent's events
+    for _cache in (_watcher, _tree, _merged):
+        os.register_at_fork(after_in_child=_cache.cache_clear)

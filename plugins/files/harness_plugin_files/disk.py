@@ -1,0 +1,192 @@
+"""The file store on disk."""
+
+import errno
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness_plugin_files.globs import Ignores
+
+LARGEST_FILE = 100_000_000
+
+_PINS_FOLDERS = os.open in os.supports_dir_fd
+_NO_LINK = getattr(os, "O_NOFOLLOW", 0)
+_READ = os.O_RDONLY | _NO_LINK | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)  # a pipe must not block
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0) | _NO_LINK
+
+
+def fault(code: int, path: str, why: str = "") -> OSError:
+    return OSError(code, why or os.strerror(code), path)
+
+
+class DiskFiles:
+    """A `FileStore` on a folder.
+
+    Args:
+        root: What paths are relative to.
+        roots: Further folders to read and write in.
+        readable: Paths to read only. The collection may grow while the store is in use.
+        private: Paths that are out of bounds even though they lie within a root.
+        max_bytes: The largest file.
+    """
+
+    def __init__(
+        self,
+        root: str | Path,
+        *,
+        roots: Iterable[str | Path] = (),
+        readable: Collection[Path] = (),
+        private: Iterable[Path] = (),
+        max_bytes: int = LARGEST_FILE,
+    ) -> None:
+        self.root = Path(root).resolve()
+        self._roots = [self.root, *(Path(each).resolve() for each in roots)]
+        self._readable, self._max_bytes = readable, max_bytes
+        self._private = {_folded(each.resolve()) for each in private}
+
+    def resolve(self, path: str, *, write: bool = False) -> str:
+        return self._name(self._locate(path, write))
+
+    def read(self, path: str) -> bytes:
+        with _beside(self._locate(path)) as (folder, name):
+            descriptor = os.open(name, _READ, dir_fd=folder)
+        try:
+            found = _regular(os.fstat(descriptor), path)
+            self._check_size(found.st_size, path)
+            with os.fdopen(descriptor, "rb", closefd=False) as file:
+                return file.read()
+        finally:
+            os.close(descriptor)
+
+    def write(self, path: str, content: bytes, *, mode: int | None = None) -> None:
+        """`mode` is for a new file; one that exists keeps its own, and its owner."""
+        self._check_size(len(content), path)
+        with _beside(self._locate(path, write=True), create=True) as (folder, name):
+            old = None
+            with suppress(FileNotFoundError):
+                old = _regular(os.stat(name, dir_fd=folder, follow_symlinks=False), path)
+                mode = stat.S_IMODE(old.st_mode)
+            if old and not os.access(name, os.W_OK, dir_fd=folder):  # a rename would pay that no heed
+                raise fault(errno.EACCES, path, "The file is read-only")
+            draft = Path(name).with_name(f".harness-{os.urandom(6).hex()}.tmp")
+            descriptor = os.open(draft, _CREATE, 0o666 if mode is None else 0o600, dir_fd=folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    if old and hasattr(os, "fchown"):
+                        with suppress(OSError):  # few users may give a file away
+                            os.fchown(descriptor, old.st_uid, old.st_gid)
+                    if mode is not None and hasattr(os, "fchmod"):
+                        os.fchmod(descriptor, mode)
+                    os.fsync(descriptor)
+                os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+            except BaseException:
+                os.unlink(draft, dir_fd=folder)
+                raise
+
+    def delete(self, path: str) -> None:
+        with _beside(self._locate(path, write=True)) as (folder, name):
+            _regular(os.stat(name, dir_fd=folder, follow_symlinks=False), path)
+            os.unlink(name, dir_fd=folder)
+
+    def mode(self, path: str) -> int:
+        return stat.S_IMODE(self._locate(path).stat().st_mode)
+
+    def walk(self, path: str = ".") -> Iterator[str]:
+        """Links to folders are not entered, and links that lead out of bounds are left out."""
+        start = self._locate(path)
+        if not stat.S_ISDIR(start.stat().st_mode):
+            yield self._name(start)
+            return
+        ignores = Ignores(self.read, self._name(start))
+        stack = [self._entries(str(start), ignores.prefix)]
+        while stack:
+            name, entry = next(stack[-1], ("", None))
+            if entry is None:
+                stack.pop()
+            elif entry.is_dir(follow_symlinks=False):
+                if not ignores.hides(name + "/"):
+                    stack.append(self._entries(entry.path, name + "/"))
+            elif self._is_usable(entry) and not ignores.hides(name):
+                yield name
+
+    def _entries(self, folder: str, prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        with suppress(PermissionError, FileNotFoundError):
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+            yield from ((prefix + entry.name, entry) for entry in entries if entry.path.lower() not in self._private)
+
+    def _is_usable(self, entry: os.DirEntry[str]) -> bool:
+        try:
+            return entry.is_file() and (not entry.is_symlink() or bool(self._locate(entry.path)))
+        except OSError:
+            return False
+
+    def _locate(self, path: str, write: bool = False) -> Path:
+        """Resolve, then check."""
+        if "\0" in path:
+            raise fault(errno.EINVAL, path, "A path cannot hold a NUL character")
+        given = Path(path).expanduser() if path.startswith("~/") else self.root / path
+        real = Path(os.path.realpath(given))
+        if os.path.realpath(real) != str(real):  # `realpath` gives up at a loop, and leaves later links as they are
+            raise fault(errno.ELOOP, path)
+        bounds = [root for root in self._roots if real.is_relative_to(root)]
+        readable = [bound for each in tuple(self._readable) if real.is_relative_to(bound := each.resolve())]
+        if not bounds and not readable:
+            raise fault(errno.EACCES, path, "It is outside the workspace (a user can add a folder with --root)")
+        if not bounds and write:
+            raise fault(errno.EACCES, path, "It is outside the workspace, and may only be read")
+        # The nearest bound decides: a workspace or a skill may itself lie within a private folder.
+        nearest = max(len(bound.parts) for bound in (bounds if write else bounds + readable))
+        if any(_folded(each) in self._private for each in (real, *real.parents) if len(each.parts) >= nearest):
+            raise fault(errno.EACCES, path, "It is part of the harness's own data")
+        return real
+
+    def _name(self, real: Path) -> str:
+        return (real.relative_to(self.root) if real.is_relative_to(self.root) else real).as_posix()
+
+    def _check_size(self, size: int, path: str) -> None:
+        if size > self._max_bytes:
+            raise fault(errno.EFBIG, path, f"It is over {self._max_bytes:,} bytes (plugins.files.max_file_bytes)")
+
+
+def _folded(path: Path) -> str:
+    return str(path).lower()  # some file systems take no notice of case
+
+
+def _regular(found: os.stat_result, path: str) -> os.stat_result:
+    if stat.S_ISDIR(found.st_mode):
+        raise fault(errno.EISDIR, path)
+    if not stat.S_ISREG(found.st_mode):
+        raise fault(errno.EINVAL, path, "It is not a regular file")
+    return found
+
+
+@contextmanager
+def _beside(real: Path, create: bool = False) -> Iterator[tuple[int | None, str]]:
+    """A resolved path as an open folder and a name in it, so that a link swapped in since the check is not followed."""
+    if not _PINS_FOLDERS:
+        if create:
+            real.parent.mkdir(parents=True, exist_ok=True)
+        yield None, str(real)
+        return
+    folder = os.open(real.anchor, _FOLDER)
+    try:
+        for part in real.parent.parts[1:]:
+            try:
+                inner = os.open(part, _FOLDER, dir_fd=folder)
+            except FileNotFoundError:
+                if not create:
+                    raise
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=folder)
+                inner = os.open(part, _FOLDER, dir_fd=folder)
+            os.close(folder)
+            folder = inner
+        yield folder, real.name or "."
+    finally:
+        os.close(folder)

@@ -1,0 +1,265 @@
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness_plugin_files import MemoryFiles, edits
+
+from harness_host import Ask, Fail, Middleware, ToolError, hookimpl, rule, run_sync
+from harness_host.testing import call
+
+
+@pytest.fixture(autouse=True)
+def with_files(harness):
+    harness.use("files")
+
+
+def edit(old, new, path="a"):
+    return call("edit_file", path=path, old=old, new=new)
+
+
+def write(content, path="a"):
+    return call("write_file", path=path, content=content)
+
+
+def changes(result):
+    return [event.data for event in result.state.events["files.changed"]]
+
+
+def undo(agent, session="s"):
+    async def command():
+        async with agent.open(session) as opened:
+            return await opened.session.equipment.commands(opened.session)["undo"].run(opened.session, "")
+
+    return run_sync(command())
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "after"),
+    [
+        (b"a\r\nb\r\nc\r\n", edit("a\nb", "x\ny\nz"), b"x\r\ny\r\nz\r\nc\r\n"),
+        (b"a\r\nb", edit("b", "b\nc"), b"a\r\nb\r\nc"),
+        (b"a\r\nb\nc\r\n", edit("a\nb\nc", "a\nB\nc"), b"a\r\nB\nc\r\n"),
+        (b"caf\xe9 a=1\n", edit("a=1", "a=2"), b"caf\xe9 a=2\n"),
+        (b"\xef\xbb\xbfa\n", edit("a", "é"), b"\xef\xbb\xbf\xc3\xa9\n"),
+        (b"\xef\xbb\xbfa\r\n", write("b\nc\n"), b"\xef\xbb\xbfb\r\nc\r\n"),
+    ],
+)
+def test_a_change_keeps_every_other_byte(harness, before, change, after):
+    file = harness.write("a", before)
+    harness.run([change, "Done."])
+    assert file.read_bytes() == after
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "said"),
+    [
+        (b"x\nx\n", edit("x", "y"), "lines 1 and 2"),
+        (b"aaa", edit("aa", "b"), "more than once"),
+        (b"\tx = 1", edit("    x = 1", "y"), "other whitespace"),
+        (b"x", edit("", "y"), "must be text"),
+        (b"x", edit("x", "y", "none"), "does not exist"),
+        (b"\xe9 x", edit("x", "é"), "not UTF-8"),
+        (b"\xe9 x", write("\ufffd y"), "not UTF-8"),
+        (b"x", write("y", "a/b"), "is a file"),
+        (b"x", write("y", "new/"), "is a folder"),
+        (b"x", write("y", "../a"), "outside"),
+        (b"x", call("delete_file", path="."), "is a folder"),
+        (b"x", call("delete_file", path="link"), "is a link to a"),
+    ],
+)
+def test_a_bad_change_says_why_and_loses_nothing(harness, before, change, said):
+    file = harness.write("a", before)
+    file.with_name("link").symlink_to("a")
+    harness.run([change, "Done."]).assert_model_saw(said)
+    assert file.read_bytes() == before and len(list(harness.workspace.iterdir())) == 2
+
+
+def test_an_edit_is_the_plain_replacement_whatever_the_line_ends():
+    rng, done = random.Random(1), 0
+    for _ in range(3000):
+        content = "".join(rng.choices(["a", "b", "é", "\n", "\r\n"], k=12))
+        flat, start = content.replace("\r\n", "\n"), rng.randrange(12)
+        old, new = flat[start : start + rng.randint(1, 6)], "".join(rng.choices("aé\n", k=rng.randrange(5)))
+        try:
+            edited = edits.replaced(content.encode(), old, new).decode()
+        except ToolError:
+            assert old == new or flat.find(old) != flat.rfind(old)
+            continue
+        assert edited.replace("\r\n", "\n") == flat.replace(old, new)
+        kept_head = content[
+            : len(flat[:start]) and len(content) - len(content.split("\n", flat.count("\n", 0, start))[-1])
+        ]
+        assert edited.startswith(kept_head)
+        done += 1
+    assert done > 1000
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@pytest.mark.parametrize("seed", range(10))
+def test_git_can_apply_the_diff(harness, seed):
+    rng = random.Random(seed)
+    old = [str(rng.randrange(9)) for _ in range(40)]
+    new = [line if rng.random() < 0.9 else "x\ny" for line in old if rng.random() < 0.95]
+    before, after = (("\n".join(lines) + rng.choice(["", "\n"])).encode() for lines in (old, new))
+    file = harness.write("a", before)
+    subprocess.run(["git", "apply"], input=edits.diff("a", before, after).encode() + b"\n", cwd=file.parent, check=True)
+    assert file.read_bytes() == after
+
+
+def test_two_edits_in_one_reply_both_land_and_are_reported(harness):
+    file = harness.write("a", "one\ntwo\n")
+    run = harness.run([call("read_file", path="a"), [edit("one", "1"), edit("two", "2")], "Done."])
+    assert file.read_text() == "1\n2\n"
+    assert [each["diff"].split("@@\n")[1] for each in changes(run.result)] == ["-one\n+1\n two", " 1\n-two\n+2"]
+
+
+@pytest.mark.parametrize("change", [write("mine"), edit("one", "1"), call("delete_file", path="a")])
+def test_a_file_that_changed_since_it_was_read_is_left_alone_until_it_is_read_again(harness, change):
+    read = call("read_file", path="a")
+    agent = harness.agent([read, "Done.", change, read, change, "Done."])
+    harness.write("a", "one")
+    agent.run("Read.", session="s")
+    harness.write("a", "one, and theirs")
+    trace = agent.run("Change.", session="s").trace
+    assert "has changed since" in trace[0]["error"]
+    assert (trace[1]["data"], trace[2]["outcome"]) == ("one, and theirs", "ok")
+
+
+@rule(on="tool_call")
+def asks(check):
+    return Ask("Really?")
+
+
+def test_a_file_that_changed_since_the_approval_is_left_alone(harness):
+    def approve_late(request):
+        harness.write("a", "theirs")
+        return "approve"
+
+    harness.run([write("mine"), "Done."], rules=[asks], on_need_human=approve_late).assert_model_saw("has changed")
+    assert (harness.workspace / "a").read_text() == "theirs"
+
+
+def test_a_file_that_changes_while_the_rules_run_is_left_alone(harness):
+    @rule(on="tool_call")
+    def slow(check):
+        harness.write("a", "theirs")
+
+    harness.run([write("mine"), "Done."], rules=[slow]).assert_model_saw("has changed")
+    assert (harness.workspace / "a").read_text() == "theirs"
+
+
+@pytest.mark.parametrize("change", [edit("KEY=h", "", ".env"), edit("KEY=x", "", ".env"), write("A=1", ".env")])
+def test_a_change_to_a_secret_file_tells_nothing_of_it(harness, change):
+    harness.write(".env", "KEY=hunter2\nOTHER=swordfish\n")
+    agent = harness.agent([change, "Done."], rules=[asks])
+    [request] = agent.run("Go.", session="s").pending
+    assert request.action["permissions"] == ["secret_files"]
+    agent.runtime.on_need_human = lambda request: "approve"
+    agent.resume("s")
+    journal = json.dumps([event.data for event in run_sync(agent.store.read("s"))])
+    assert "unter2" not in journal and "swordfish" not in journal
+
+
+def test_a_rule_on_files_sees_what_is_written(harness):
+    @rule(on="file", files=["*.json"])
+    def parses(check):
+        return None if check.value.endswith("}") else Fail("It is cut short.")
+
+    run = harness.run([write("{", "./d/a.json"), "Done.", edit("{", "{}", "d/a.json"), "Done."], rules=[parses])
+    run.assert_completed().assert_model_saw("parses (d/a.json): It is cut short.")
+    assert len(run.model.requests) == 4
+
+
+def test_undo_goes_back_a_turn_at_a_time(harness):
+    script = harness.write("run.sh", b"\x00\xff")
+    script.chmod(0o750)
+    first = [write("one"), "Done."]
+    second = [edit("one", "two"), edit("two", "three"), write("", "new"), call("delete_file", path="run.sh"), "Done."]
+    agent = harness.agent([*first, *second, "Fine."])
+    agent.run("First.", session="s")
+    with open(changes(agent.run("Second.", session="s"))[-1]["backup"], "rb") as backup:  # noqa: PTH123
+        assert backup.read() == b"\x00\xff" and os.fstat(backup.fileno()).st_mode & 0o777 == 0o600
+    assert undo(agent) == "Restored a.\nRemoved new.\nRestored run.sh."
+    assert {file.name: file.read_bytes() for file in script.parent.iterdir()} == {"a": b"one", "run.sh": b"\x00\xff"}
+    assert script.stat().st_mode & 0o777 == 0o750
+    assert (undo(agent), undo(agent)) == ("Removed a.", "There are no file-tool edits to undo.")
+    agent.run("Third.", session="s")
+    assert "The user undid your last edits to: a, new, run.sh." in agent.model.seen()
+
+
+def test_undo_keeps_a_file_that_somebody_has_changed_since(harness):
+    harness.write("a", "old")
+    agent = harness.run([write("mine"), "Done."], session="s").agent
+    file = harness.write("a", "theirs")
+    assert undo(agent).startswith("Kept a: something else has changed it too. Its old content is in ")
+    assert file.read_text() == "theirs"
+
+
+def test_files_in_memory_leave_nothing_on_disk(harness):
+    files = MemoryFiles({"a": "old"})
+    run = harness.run([write("new"), "Done."], session="s", workspace=None, services={"files": files})
+    assert (files.read("a"), undo(run.agent), files.read("a")) == (b"new", "Restored a.", b"old")
+    assert not harness.home.exists()
+
+
+def test_old_backups_are_pruned(harness):
+    for name in ("old", "recent"):
+        (harness.home / "backups" / name).mkdir(parents=True)
+    os.utime(harness.home / "backups" / "old", (0, 0))
+    harness.write("a", "old")
+    run = harness.run([write("new"), "Done."])
+    assert {each.name for each in (harness.home / "backups").iterdir()} == {"recent", run.result.state.header["uid"]}
+
+
+def test_nothing_is_replaced_that_cannot_be_backed_up(harness):
+    harness.home.write_text("not a folder")
+    file = harness.write("a", "old")
+    harness.run([write("new"), "Done."]).assert_model_saw("no copy can be kept")
+    assert file.read_text() == "old"
+
+
+KILLED = """
+import os, sys
+from harness_host import HarnessAgent, Host
+from harness_host.testing import ScriptedModel, call
+from harness_plugin_files import writing
+
+def swap(*arguments, real=writing.swap):
+    if sys.argv[2] == "after":
+        real(*arguments)
+    os.kill(os.getpid(), 9)
+
+writing.swap = swap
+model = ScriptedModel([call("edit_file", path="a", old="x", new="xx")])
+HarnessAgent(model, host=Host(only=["files"]), workspace=".", store=sys.argv[1]).run("Go.", session="s")
+"""
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_an_edit_that_is_killed_lands_once(harness, tmp_path, moment):
+    file, store = harness.write("a", "x"), f"sqlite:///{tmp_path}/j.db"
+    assert subprocess.run([sys.executable, "-c", KILLED, store, moment], cwd=file.parent).returncode == -9
+    agent = harness.agent(["Done."], store=store)
+    result = agent.resume("s")
+    assert (result.status, result.dead_letters, file.read_text()) == ("completed", [], "xx")
+    assert [each["diff"].count("+xx\n") for each in changes(result)] == [1]
+    assert (undo(agent), file.read_text()) == ("Restored a.", "x")
+
+
+def test_middleware_that_rewrites_the_content_has_its_way(harness):
+    class Upper(Middleware):
+        async def tool(self, session, given, call_next):
+            given.arguments["content"] = given.arguments["content"].upper()
+            return await call_next(given)
+
+    class Plugin:
+        @hookimpl
+        def harness_middleware(self):
+            return [Upper()]
+
+    harness.use(upper=Plugin()).run([write("x"), "Done."])
+    assert (harness.workspace / "a").read_text() == "X"

@@ -1,0 +1,120 @@
+"""Where a provider's requests go, and which key goes with them."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from harness_host import SetupError
+from harness_plugin_models.presets import COMPATIBLE, PRESETS, Preset
+from harness_plugin_models.settings import ProviderSettings
+
+_OLLAMA_PORT = 11434
+_SHORTEST_SECRET = 4
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: str
+    preset: Preset
+    is_official: bool  # whether the address is the preset's own
+    key_source: str | None
+    address: SplitResult = field(repr=False)
+    key: str | None = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    extra_body: dict[str, Any] = field(repr=False)
+
+    def url(self, path: str) -> str:
+        """`path` is below the base URL or, if it starts with a slash, beside the API's root."""
+        base = self.address.path.removesuffix("/v1") if path.startswith("/") else self.address.path + "/"
+        return self.address._replace(path=base + path).geturl()
+
+    def __str__(self) -> str:
+        return without_credentials(self.address)
+
+    def scrub(self, text: str) -> str:
+        """Services and client libraries quote what they were sent."""
+        named = (*self.headers.items(), *parse_qsl(self.address.query))
+        secrets = [self.key, self.address.password, unquote(self.address.password or "")]
+        secrets += (value.rpartition(" ")[2] for name, value in named if re.search("(?i)key|auth|token|secret", name))
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            text = text.replace(secret, "[key]") if len(secret) >= _SHORTEST_SECRET else text
+        return text
+
+
+def without_credentials(url: SplitResult) -> str:
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def find_key(preset: Preset, own: ProviderSettings) -> tuple[str | None, str | None]:
+    """The key, if there is one, and where it is or should be."""
+    if own.api_key:
+        return own.api_key.get_secret_value().strip(), "the setting api_key"
+    variables = (own.key_variable,) if own.key_variable else preset.key_variables
+    for variable in variables:
+        if key := os.environ.get(variable, "").strip():
+            return key, variable
+    return None, next(iter(variables), None)
+
+
+def resolve(provider: str, preset: Preset, own: ProviderSettings, base_url: str | None) -> Endpoint:
+    given = base_url or own.base_url or _from_environment(preset) or preset.base_url
+    if not given:
+        where = preset.url_variable or f"base_url in [plugins.models.providers.{provider}]"
+        raise SetupError(f"The provider {provider} needs an address. Pass --base-url URL, or set {where}.")
+    address = _parse(given, preset)
+    key, source = find_key(preset, own)
+    if preset.name == COMPATIBLE.name:
+        preset = next((each for each in PRESETS.values() if each.protocol == "chat" and _owns(each, address)), preset)
+        if not _owns(preset, address):
+            preset = COMPATIBLE
+        elif provider == COMPATIBLE.name:  # that service's key, and not OpenAI's
+            key, source = find_key(preset, own)
+    is_official = _owns(preset, address)
+    if key and not re.fullmatch(r"[!-~]+", key):
+        raise SetupError(f"The key in {source} has a space or a character that no key has. Copy it again.")
+    if not key and (own.key_variable or (is_official and not preset.self_hosted and not own.headers)):
+        where = source or f"key_variable in [plugins.models.providers.{provider}]"
+        raise SetupError(f"The provider {provider} needs a key. Set {where}.")
+    headers = {name.lower(): value for name, value in own.headers.items()}
+    for name, value in headers.items():
+        if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and value.isprintable()):
+            raise SetupError(f"In [plugins.models.providers.{provider}], the header {name!r} cannot be sent as it is.")
+    if address.username:  # the address brings its own credentials
+        key, source = None, "the address"
+    if preset.protocol == "messages" and not address.path.endswith("/v1"):  # Anthropic's tools leave this out
+        address = address._replace(path=address.path + "/v1")
+    return Endpoint(provider, preset, is_official, source, address, key, headers, own.extra_body)
+
+
+def new_preset(like: Preset) -> Preset:
+    """A provider of the user's own speaks a preset's dialect, but never gets that preset's key or address."""
+    return replace(like, key_variables=(), url_variable=None, default_model=None, base_url=None)
+
+
+def _from_environment(preset: Preset) -> str | None:
+    url = os.environ.get(preset.url_variable or "", "").strip()
+    if url and preset.name == "ollama" and "://" not in url:  # Ollama's own form is HOST or HOST:PORT
+        host, _, port = url.rpartition(":") if re.search(r":\d+$", url) else (url, "", _OLLAMA_PORT)
+        return f"http://{'127.0.0.1' if host in ('', '0.0.0.0') else host}:{port}"
+    return url or None
+
+
+def _parse(url: str, preset: Preset) -> SplitResult:
+    try:
+        address = urlsplit(url.strip())
+        is_sound = address.scheme in ("http", "https") and address.hostname and address.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        shown = url.rpartition("@")[2].partition("?")[0]
+        raise SetupError(f"{shown!r:.200} is not a model service's address. Give one such as http://127.0.0.1:8080/v1.")
+    path = re.sub(r"/(chat/completions|responses|messages)$", "", address.path.rstrip("/"))
+    return address._replace(path=path or preset.root, fragment="")
+
+
+def _owns(preset: Preset, address: SplitResult) -> bool:
+    if preset.prices == "azure":
+        return (address.hostname or "").endswith(".azure.com")
+    return address[:2] == urlsplit(preset.base_url or "")[:2]

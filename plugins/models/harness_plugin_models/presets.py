@@ -1,0 +1,114 @@
+"""The services that are known by name, and how each departs from its protocol."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    protocol: Literal["chat", "responses", "messages"] = "chat"
+    base_url: str | None = None
+    url_variable: str | None = None
+    root: str = ""  # the API's path, for an address that is given without one
+    key_variables: tuple[str, ...] = ()
+    default_model: str | None = None
+    prices: str | None = None  # the provider's id in genai-prices
+    self_hosted: bool = False  # needs no key, and costs nothing by the token
+    searches: bool = False
+    # These concern Chat Completions only.
+    output_cap: str = "max_tokens"
+    takes_top_k: bool = True
+
+
+_OPENAI = Preset(
+    "openai",
+    "responses",
+    "https://api.openai.com/v1",
+    "OPENAI_BASE_URL",
+    key_variables=("OPENAI_API_KEY",),
+    prices="openai",
+    output_cap="max_completion_tokens",
+    takes_top_k=False,
+)
+_AZURE = replace(
+    _OPENAI,
+    name="azure",
+    base_url=None,
+    url_variable="AZURE_OPENAI_ENDPOINT",
+    root="/openai/v1",
+    key_variables=("AZURE_OPENAI_API_KEY",),
+    prices="azure",
+)
+
+# In the order in which their keys are looked for when no model is set.
+PRESETS = {
+    preset.name: preset
+    for preset in (
+        Preset(
+            "anthropic",
+            "messages",
+            "https://api.anthropic.com/v1",
+            "ANTHROPIC_BASE_URL",
+            key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+            default_model="claude-sonnet-5-6",
+            prices="anthropic",
+            searches=True,
+        ),
+        replace(_OPENAI, default_model="gpt-6.2-sol", searches=True),
+        replace(_OPENAI, name="openai-chat", protocol="chat"),
+        Preset(
+            "gemini",
+            base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+            key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+            default_model="gemini-3.8-flash",
+            prices="google",
+            takes_top_k=False,
+        ),
+        Preset(
+            "deepseek",
+            base_url="https://api.deepseek.com",
+            key_variables=("DEEPSEEK_API_KEY",),
+            default_model="deepseek-flash",
+            prices="deepseek",
+            takes_top_k=False,
+        ),
+        Preset(
+            "dashscope",
+            base_url="https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+            url_variable="DASHSCOPE_BASE_URL",
+            root="/compatible-mode/v1",
+            key_variables=("DASHSCOPE_API_KEY",),
+            default_model="qwen-plus",
+        ),
+        Preset(
+            "openrouter",
+            base_url="https://openrouter.ai/api/v1",
+            key_variables=("OPENROUTER_API_KEY",),
+            default_model="anthropic/claude-sonnet-5.6",
+            prices="openrouter",
+            searches=True,
+        ),
+        replace(_AZURE, searches=True),
+        replace(_AZURE, name="azure-chat", protocol="chat"),
+        Preset(
+            "ollama",
+            base_url="http://127.0.0.1:11434/v1",
+            url_variable="OLLAMA_HOST",
+            root="/v1",
+            key_variables=("OLLAMA_API_KEY",),
+            self_hosted=True,
+        ),
+        Preset(
+            "vllm",
+            base_url="http://127.0.0.1:8000/v1",
+            url_variable="VLLM_BASE_URL",
+            root="/v1",
+            key_variables=("VLLM_API_KEY",),
+            self_hosted=True,
+        ),
+    )
+}
+
+# What `openai-chat:` assumes of an address that belongs to no preset.
+COMPATIBLE = Preset("openai-chat", key_variables=_OPENAI.key_variables)

@@ -93,7 +93,8 @@ async def verify_answer(session: Session, proposal: dict[str, Any]) -> None:
     state, text = session.state, proposal["answer"]
     await session.journal.commit()
     # Files are checked again, since a command may have mended or broken them.
-    written = _watched(session, (path for call in state.stage.calls if "write" in call.effects for path in call.paths))
+    own = (path for call in state.stage.calls if "write" in call.effects for path in call.paths)
+    written = _watched(session, (*own, *session.children.written()))
     findings = [f for f in await _check_files(session, written) if f.failed]
     findings += await session.equipment.rules.check(
         Check("answer", text, data=plain(proposal["data"]), session=session)

@@ -25,7 +25,7 @@ def split(text: str) -> tuple[str, str]:
     if match := _FENCED.match(text):
         if len(match[1]) > _LONGEST:
             raise Unreadable(f"The front matter is over {_LONGEST:,} characters. Move the text into the body.")
-        return match[1], text[match.end() :].strip()
+        return match[1].replace("\xa0", " "), text[match.end() :].strip()  # as pasted from a web page
     if text.lstrip().startswith("---"):
         raise Unreadable("The front matter is not closed. Put it between two lines that hold only `---`.")
     raise Unreadable("There is no front matter. Start the file with `---`, `name:`, `description:` and `---`.")

@@ -1,0 +1,48 @@
+"""The settings, and the places that they lead to."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from harness_host import Flag, Host, Options, SetupError
+from harness_host.skills import SHIPPED, Place
+
+WORKSPACE_FOLDERS = ("skills", ".agents/skills", ".claude/skills")
+
+
+class Settings(Options):
+    directories: Annotated[list[Path], Flag("--skills", "DIR")] = Field(
+        default=[], description="A folder of skills, which comes before all others."
+    )
+    catalog_characters: int | None = Field(
+        default=None,
+        ge=0,
+        description="Room for the list of skills; by default 2% of the window, from 1,000 to 16,000.",
+    )
+    shipped: bool = Field(default=True, description="Offer the skills that come with the host.")
+
+
+def places(settings: Settings, host: Host, workspace: Path | None, *, lean: bool = False) -> list[Place]:
+    """Where skills are looked for, first wins. Without a workspace, only where the caller or a plugin says."""
+    named = [(workspace or Path.cwd()) / folder.expanduser() for folder in settings.directories]
+    for folder in named:
+        if folder.is_file():
+            raise SetupError(f"--skills takes a folder, and {folder} is a file. Name {folder.parent} instead.")
+    found = [Place(folder) for folder in named]
+    if workspace:
+        within = None if host.trust(workspace).covers_workspace() else workspace
+        own = [Path.home() / ".agents" / "skills", host.home / "skills"]
+        found += (Place(workspace / folder, within) for folder in WORKSPACE_FOLDERS)
+        found += map(Place, own)
+    # Installed files seldom change, and watching them would cost every run the import of watchdog.
+    found += (Place(folder, watched=not folder.is_relative_to(sys.prefix)) for folder in host.skill_directories)
+    if workspace and settings.shipped and not lean:
+        found.append(Place(SHIPPED, watched=False))
+    # A folder that is both the user's and the workspace's is scanned once, as the user's.
+    unbounded = {place.path for place in found if not place.within}
+    first: dict[Path, Place] = {}
+    for place in found:
+        first.setdefault(place.path, Place(place.path) if place.within and place.path in unbounded else place)
+    return list(first.values())

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-# Appended, so that a separately installed copy of a standard plugin is found first.
-sys.path.append(os.path.join(os.path.dirname(__file__), "_bundled"))  # noqa: PTH118, PTH120
+# Appended, so that a separately installed copy of a standard plugin is found first. bundled.pth has done so already,
+# unless this is not in a site folder, as after `pip install --target`.
+if (_bundled := os.path.join(os.path.dirname(__file__), "_bundled")) not in sys.path:  # noqa: PTH118, PTH120
+    sys.path.append(_bundled)
 
 if TYPE_CHECKING:
     from harness_host.api import *  # noqa: F403

@@ -80,6 +80,8 @@ class Display:
                 yield "compact", f"the history now has {len(data['messages'])} messages"
             case "child":
                 yield "child", f"{data['session']} ({data['agent']}) {data['status']}"
+            case _ if "." in event.type and "notice" in data:
+                yield event.type.partition(".")[0], shorten(str(data["notice"]), 400)
 
     async def ask(self, request: HITLRequest) -> Decision | None:
         """Prompt at the terminal. At the end of input there is no decision, and the run waits."""

@@ -52,6 +52,7 @@ class CallRecord:
     problem: str | None = None
     position: str | None = None  # in a pipeline or a plan; such calls are not part of the model's history
     option: int = 0  # in a pipeline: 0 for the step's own tool, then its fallbacks
+    repeats_unknown: bool = False  # the model made it while the outcome of the same call was unknown
     attempts: int = 0
     in_flight: bool = False
     effects: list[str] = field(default_factory=list)

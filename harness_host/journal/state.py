@@ -271,8 +271,8 @@ class LoopState:
     def _on_verified(self, event: Event, data: dict[str, Any]) -> None:
         findings = [Finding(**finding) for finding in data["findings"]]
         failures = [finding for finding in findings if finding.failed]
-        for rule, subject in data.get("clears", ()):
-            self._clear(rule, subject)
+        if data["clears"]:
+            self._clear(data["clears"])
         self.findings += findings
         for finding in failures:
             finding.resolved = finding.on == "tool_call" and finding.status == "fail"  # the call never ran
@@ -291,9 +291,9 @@ class LoopState:
                     if attempt.arguments is call.arguments and attempt.outcome == Outcome.OK:
                         attempt.outcome, attempt.error = call.outcome, call.error
 
-    def _clear(self, rule: str, subject: str | None) -> None:
+    def _clear(self, cleared: list[list[Any]]) -> None:
         for finding in self.unresolved:
-            if (finding.rule, finding.subject) == (rule, subject):
+            if [finding.rule, finding.subject, finding.step] in cleared:
                 finding.resolved = True
                 self.corrections.pop(_name(finding), None)
         self.unresolved = [finding for finding in self.unresolved if not finding.resolved]

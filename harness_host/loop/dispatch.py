@@ -13,6 +13,7 @@ from harness_host.loop.execute import execute
 from harness_host.loop.halt import Waiting
 from harness_host.loop.outcomes import close_letters, cut_short
 from harness_host.loop.running import RUNNING, Running
+from harness_host.records.tools import Tool
 
 if TYPE_CHECKING:
     from harness_host.loop.session import Session
@@ -34,11 +35,17 @@ def _next_group(session: Session) -> Iterator[CallRecord]:
     unsettled = [call for call in session.state.open_calls if not call.settled]
     for index, call in enumerate(unsettled[: session.limits.parallel_calls]):
         tool = session.tools.get(call.tool)
-        shares = not tool or (tool.repeatable and tool.declared_effects <= {"read", "network"})
+        shares = not tool or _changes_nothing(tool)
         if shares or index == 0:
             yield call
         if not shares:
             return
+
+
+def _changes_nothing(tool: Tool) -> bool:
+    if not tool.declared_effects:
+        return not tool.parameters.takes_session  # otherwise the session is what it changes
+    return tool.repeatable and tool.declared_effects <= {"read", "network"}
 
 
 async def _run_call(session: Session, call: CallRecord) -> None:

@@ -148,7 +148,7 @@ def _deeper_than(value: Any, depth: int) -> bool:
     return depth == 0 or any(_deeper_than(v, depth - 1) for v in (value.values() if isinstance(value, dict) else value))
 
 
-def _lineage_of(session: Session, call: ToolCall, index: int) -> dict[str, str]:
+def _lineage_of(session: Session, call: ToolCall, index: int) -> dict[str, Any]:
     """The call's key, and how it relates to a failure in the step before."""
     twin = next(unknown_twins(session, call.name, call.arguments), None)
     last = session.state.stage.calls[-1] if session.state.stage.calls else None
@@ -159,4 +159,5 @@ def _lineage_of(session: Session, call: ToolCall, index: int) -> dict[str, str]:
     else:
         is_fallback = call.name in session.state.stage.fallbacks.get(last.tool, ())
         strategy = Strategy.FALLBACK if is_fallback else Strategy.ALTERNATIVE
-    return {"key": twin.key if twin else session.new_key(index), "strategy": strategy}
+    identity = {"key": twin.key, "repeats_unknown": True} if twin else {"key": session.new_key(index)}
+    return {**identity, "strategy": strategy}

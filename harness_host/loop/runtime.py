@@ -16,6 +16,7 @@ from harness_host.loop.rules import RuleEngine
 from harness_host.loop.session import Listener, Session
 from harness_host.loop.turns import OpenSession
 from harness_host.plugins.host import Host
+from harness_host.records.calling import resolved
 from harness_host.records.config import LoopConfig
 from harness_host.records.errors import SetupError, StoreError
 from harness_host.records.events import FORMAT
@@ -67,6 +68,8 @@ class Runtime:
             async with AsyncExitStack() as resources:
                 session.team = await equip(session, agents, resources)
                 session.equipment = session.team[min(max(len(session.state.stages), 1), len(agents)) - 1]
+                for opening in self.host.wrappers["open"]:
+                    await resolved(opening(session))
                 yield OpenSession(session, allow_changes)
         finally:
             with suppress(StoreError):  # a lease that cannot be given back lapses with its holder

@@ -135,7 +135,7 @@ class Session:
         """Add an event of the plugin's own, typed `plugin.something`, or the public `granted`.
 
         From a thread this returns once it is stored. On the loop it is stored with the next commit, which for
-        a tool is the one that holds its result.
+        a tool is the one that holds its result. Text under the key `notice` is shown in the run's progress.
         """
         if "." not in type and type != "granted":
             raise ValueError(f"a plugin's event type has a dot, as in 'myplugin.{type}'")

@@ -33,7 +33,7 @@ def listing(findings: Iterable[Finding]) -> str:
 
 
 def record(session: Session, on: str, findings: Sequence[Finding], clears: Iterable[Finding] = (), **more: Any) -> None:
-    cleared = sorted({(finding.rule, finding.subject) for finding in clears}, key=str)
+    cleared = sorted({(finding.rule, finding.subject, finding.step) for finding in clears}, key=str)
     if findings or cleared or on == "task":
         session.journal.add("verified", {"on": on, "findings": [vars(f) for f in findings], "clears": cleared, **more})
 

@@ -79,6 +79,9 @@ class Middleware:
     priority: int = 0  # the lowest is outermost
     plugin: str = ""
 
+    def open(self, session: Session) -> Awaitable[None] | None:
+        """Called when a process has equipped the session's agents, before any turn. May raise `SetupError`."""
+
     async def run(
         self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
     ) -> OrchestrationResult:

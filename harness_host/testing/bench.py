@@ -1,6 +1,7 @@
 """The object behind the `harness` fixture."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
@@ -22,6 +23,10 @@ from harness_host.records.messages import Model
 from harness_host.records.rules import Check, Finding, Rule
 from harness_host.testing.scripted import ScriptedModel
 from harness_host.testing.server import ModelServer
+
+_USERS_OWN = re.compile(
+    r"(HARNESS|OTEL|OLLAMA|AZURE_OPENAI)_.*|.*_(API_KEY|AUTH_TOKEN|BASE_URL)|(?i:(https?|all)_proxy)"
+)
 
 
 @dataclass
@@ -76,9 +81,7 @@ class Harness:
         self.workspace, self.home = folder.resolve() / "workspace", folder.resolve() / "harness-home"
         for each in (self.workspace, folder / "user"):
             each.mkdir()
-        for name in [
-            name for name in os.environ if name.startswith(("HARNESS_", "OTEL_")) or name.endswith("_API_KEY")
-        ]:
+        for name in list(filter(_USERS_OWN.fullmatch, os.environ)):
             monkeypatch.delenv(name)
         monkeypatch.setenv("HARNESS_HOME", str(self.home))
         monkeypatch.setenv("HOME", str(folder / "user"))

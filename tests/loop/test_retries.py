@@ -1,0 +1,148 @@
+import asyncio
+import threading
+
+import pytest
+
+from harness_host import (
+    ErrorCategory,
+    Failure,
+    HITLManager,
+    LoopConfig,
+    Session,
+    SmartRetry,
+    ToolResult,
+    TransientError,
+    hookimpl,
+    retry_classifier,
+    tool,
+)
+from harness_host.testing import call
+
+BUSY = Failure(status=503, message="Overloaded")
+
+
+@pytest.fixture(autouse=True)
+def classifier(harness):
+    harness.use("retry")
+
+
+def test_a_result_is_kept_when_the_model_then_answers_503(harness, ledger):
+    agent = harness.agent([call("send"), *[BUSY] * 4, BUSY, "Sent."], tools=[ledger.tool("send", "receipt 7")])
+    assert agent.run("Send it.", session="s").reason == "model_error"
+    assert agent.resume("s").answer == "Sent."
+    assert ledger.runs == ["send"] and "receipt 7" in agent.model.seen()
+
+
+@pytest.mark.parametrize(
+    ("fault", "runs", "category"),
+    [(ConnectionRefusedError(), 4, "transient"), (RuntimeError("Hm"), 2, "unknown"), (KeyError("x"), 1, "permanent")],
+)
+def test_retries_follow_the_class_and_end_in_a_dead_letter(harness, ledger, fault, runs, category):
+    result = harness.run([call("look", text="x"), "It failed."], tools=[ledger.reader("look", fault)]).result
+    (letter,) = result.dead_letters
+    assert len(ledger.runs) == letter.attempts == runs
+    assert (letter.category, letter.outcome, letter.arguments) == (category, "failed", {"text": "x"})
+
+
+@pytest.mark.parametrize(
+    ("fault", "runs"),
+    [
+        (TransientError("Busy."), 2),
+        (ToolResult(False, error="429 Too Many Requests"), 2),
+        (ToolResult(False, error="The request timed out"), 1),
+        (ConnectionResetError(), 1),
+        (RuntimeError("Hm"), 1),
+    ],
+)
+def test_an_unsafe_tool_is_retried_only_on_its_own_word(harness, ledger, fault, runs):
+    harness.run([call("pay"), "Done."], tools=[ledger.tool("pay", fault, "paid")])
+    assert len(ledger.runs) == runs
+
+
+def test_a_payment_that_times_out_is_repeated_only_by_a_human_and_with_its_key(harness):
+    keys, release = [], threading.Event()
+
+    @tool(effects=["network"], timeout=0.3)
+    def pay(cents: int, session: Session):
+        keys.append(session.call.key)
+        return "paid" if len(keys) > 1 else release.wait()
+
+    harness.use("approval").configure(plugins={"approval": {"yes": True}})
+    agent = harness.agent([call("pay", cents=5), call("pay", cents=5), "Paid."], tools=[pay])
+    result = agent.run("Pay.", session="s")
+    release.set()
+    assert (result.status, len(keys)) == ("waiting", 1)
+    assert "Outcome unknown" in agent.model.seen()
+    assert [letter.outcome for letter in result.dead_letters] == ["unknown"]
+
+    HITLManager(agent.store, host=agent.host).decide(result.pending[0].id, "approve")
+    result = agent.resume("s")
+    assert result.success and result.dead_letters == []
+    assert keys == [keys[0]] * 2
+
+
+def test_a_dead_letter_is_really_retried(harness, ledger):
+    agent = harness.agent([call("send"), "It failed."], tools=[ledger.tool("send", KeyError("x"), "sent")])
+    (letter,) = agent.run("Send.", session="s").dead_letters
+
+    async def retry():
+        async with agent.open("s") as opened:
+            return await opened.retry(letter.id)
+
+    assert asyncio.run(retry()).data == "sent"
+    assert HITLManager(agent.store).dead_letters() == []
+
+
+def test_a_third_party_classifier_goes_before_the_standard_one(harness):
+    @retry_classifier
+    def never_mind(failure):
+        return ErrorCategory.PERMANENT if failure.status == 503 else None
+
+    class Plugin:
+        @hookimpl
+        def harness_retry_classifiers(self):
+            return [never_mind]
+
+    assert len(harness.use(zeta=Plugin()).run([BUSY, "Done."]).model.requests) == 1
+
+
+def delays(harness, failure=BUSY, **config):
+    run = harness.run([failure] * 9, loop_config=LoopConfig(**config))
+    return [event.data["delay"] for event in run.result.state.events["model_failed"]]
+
+
+def test_base_delay_max_delay_and_max_retries(harness):
+    config = {"base_delay": 0.001, "max_delay": 0.005, "jitter_factor": 0, "max_retries": 5}
+    assert delays(harness, **config) == [0.001, 0.002, 0.004, 0.005, 0.005, None]
+
+
+def test_enable_smart_retry(harness):
+    assert delays(harness, enable_smart_retry=False) == [None]
+
+
+def test_retry_after_is_waited_for_within_its_limit(harness):
+    assert delays(harness, Failure(status=429, retry_after=0.02), base_delay=0, max_retries=1) == [0.02, None]
+    assert delays(harness, Failure(status=429, retry_after=86_400)) == [None]
+
+
+def test_jitter_factor():
+    waits = [SmartRetry([], LoopConfig(jitter_factor=0.5)).delay(ErrorCategory.TRANSIENT, 1) for _ in range(200)]
+    assert 0.5 <= min(waits) < 0.9 < 1.1 < max(waits) <= 1.5
+
+
+def test_attempts_record_their_strategy_and_shape_the_correction(harness, ledger):
+    tools = [ledger.reader("a", RuntimeError("Hm")), ledger.reader("b", KeyError("x")), ledger.reader("c")]
+    script = [call("a"), call("b"), call("b", text="other"), call("c"), "Done."]
+    run = harness.run(script, tools=tools, tool_fallbacks={"a": "b"}).assert_model_saw("Try b instead.")
+    state = run.result.state
+    strategies = ["direct", "retry_same", "fallback", "retry_adjusted", "alternative"]
+    assert [attempt.strategy for attempt in state.attempts] == strategies
+    assert state.tried() == ["a", "b", "c"] and len(state.failed()) == 4
+    assert all(attempt.latency_ms > 0 for attempt in state.attempts)
+    run.assert_model_saw('b has now failed with {}, {"text":"other"}')
+
+
+def test_enable_loop_state(harness, ledger):
+    tools, config = [ledger.reader("a", KeyError("x")), ledger.reader("b")], LoopConfig(enable_loop_state=False)
+    run = harness.run([call("a"), "Done."], tools=tools, tool_fallbacks={"a": "b"}, loop_config=config)
+    assert run.assert_model_never_saw("Try b").result.state.attempts == []

@@ -1,0 +1,31 @@
+"""The lines of `harness doctor`."""
+
+import os
+from pathlib import Path
+
+from harness_host import Pass, Verdict, Warn
+from harness_plugin_shell.executor import find_shell
+from harness_plugin_shell.sandbox import choose
+from harness_plugin_shell.settings import Settings
+
+_COMMON_GAPS = ["reading other files of yours, such as another project's .env", "using up CPU, memory or disk"]
+
+
+def mechanism(settings: Settings, workspace: Path) -> Verdict:
+    if os.name != "posix":
+        return Warn("none: the shell tool needs Linux or macOS, so it is not offered")
+    sandbox, shell = choose(settings.sandbox, workspace), find_shell(settings)
+    reasons = "".join(f"; {reason}" for reason in sandbox.passed_over)
+    if not sandbox.confines:
+        return Warn(f"none{reasons or ', by the setting'}. {sandbox.caution}")
+    return Pass(f"{sandbox.name}, running {shell}{reasons}")
+
+
+def limits(settings: Settings, workspace: Path) -> Verdict:
+    if os.name != "posix" or not (sandbox := choose(settings.sandbox, workspace)).confines:
+        return Warn("only the timeout, the output limit and the cleaned environment apply")
+    verdict = Warn if sandbox.caution else Pass
+    return verdict(f"{sandbox.name} cannot stop: {'; '.join([*sandbox.gaps(), *_COMMON_GAPS])}")
+
+
+CHECKS = {"sandbox": mechanism, "sandbox limits": limits}

@@ -1,0 +1,88 @@
+"""The rule that asks a human, unless what the call needs has been granted."""
+
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness_host import Action, Ask, Check, Rule, Session, shorten
+from harness_plugin_approval.grants import Grant, WorkspaceGrants, call_id, in_session
+from harness_plugin_approval.needs import needs_of
+from harness_plugin_approval.patterns import Pattern, matches_path, matches_text
+
+
+class Approval(Rule):
+    """Reads inside the workspace run. Every other effect needs a grant or a human."""
+
+    name, on, live = "approval", "tool_call", True
+
+    def __init__(self, yes: bool, allowed: Sequence[Pattern]) -> None:
+        self._yes = yes
+        self._permitted = {each.name for each in allowed if each.glob is None}
+        self._allowed = [Grant("", "flag", each.name, each.glob, paths=_spelt_out(each.glob)) for each in allowed]
+
+    def fits(self, check: Check) -> bool:
+        return bool(check.action and (check.action.effects or check.action.permissions))
+
+    async def check(self, check: Check) -> Ask | None:
+        action, session = check.action, check.session
+        assert action and session
+        needs = [need for need in needs_of(action, session) if need.permission not in self._permitted]
+        is_ordinary_ok = self._yes or _only_reads_inside(action, session)
+
+        def suffice(grants: Sequence[Grant]) -> bool:
+            are_met = all(_cover([each for each in grants if each.meets(need)], check) for need in needs)
+            return are_met and (is_ordinary_ok or _cover(grants, check))
+
+        if suffice(self._allowed):  # without a look at the disk or the history
+            return None
+        grants = [*self._allowed, *WorkspaceGrants(session.host.home, session.workspace).all()]
+        grants += (grant for each in session.lineage for grant in in_session(each.state))
+        if suffice(grants):
+            return None
+        # The message identifies the request, so it must not depend on what has been granted.
+        what = f" on {shorten(', '.join(action.paths), 200)}" if action.paths else ""
+        return Ask(" ".join([f"Allow {check.tool}{what}?", *map(str, needs_of(action, session))]), remember=True)
+
+
+def _spelt_out(glob: str | None) -> list[str]:
+    """To name a secret or a protected file in full is to mean it. A wildcard is not."""
+    return [posixpath.normpath(glob)] if glob and "*" not in glob else []
+
+
+def _only_reads_inside(action: Action, session: Session) -> bool:
+    return set(action.effects) <= {"read"} and all(_is_inside(path, session) for path in action.paths)
+
+
+def _is_inside(path: str, session: Session) -> bool:
+    """The further roots and the readable paths count as the workspace: the user or a plugin has named them."""
+    if not Path(path).is_absolute() and ".." not in Path(path).parts:
+        return True
+    if session.files is None:
+        real = Path(session.workspace or "", path).resolve()
+        return any(real.is_relative_to(each) for each in (*session.readable, session.workspace) if each)
+    try:
+        return bool(session.files.resolve(path))
+    except OSError:
+        return False
+
+
+def _cover(grants: Sequence[Grant], check: Check) -> bool:
+    """Whether one grant takes in the whole call, or each of its parts matches some grant's pattern."""
+    action, tool = check.action, check.tool or ""
+    assert action and check.session
+    grants = [grant for grant in grants if Pattern(grant.tool).names(tool)]
+    if any(grant.call is None and grant.pattern is None for grant in grants):
+        return True
+    if (calls := {grant.call for grant in grants if grant.call}) and call_id(
+        tool, check.arguments, action.paths
+    ) in calls:
+        return True
+    globs, workspace = [grant.pattern for grant in grants if grant.pattern], check.session.workspace
+
+    def is_matched(subject: str) -> bool:
+        if subject in action.paths:
+            return any(matches_path(glob, subject, workspace) for glob in globs)
+        return any(matches_text(glob, subject) for glob in globs)
+
+    subjects = action.subjects or action.paths
+    return bool(subjects) and not action.opaque and all(map(is_matched, subjects))

@@ -1,0 +1,103 @@
+"""What need not be asked again. A session's grants are in its journal, and a workspace's are in the user's home."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from harness_host import Event, LoopState, digest, shorten, to_json
+from harness_plugin_approval.needs import Need
+from harness_plugin_approval.patterns import SECRET, Pattern
+
+REVOKED = "approval.revoked"
+
+
+def call_id(tool: str, arguments: Mapping[str, Any], paths: Sequence[str]) -> str:
+    return sha256(json.dumps([tool, arguments, list(paths)], sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Grant:
+    id: str
+    scope: str
+    tool: str  # a name or a glob
+    pattern: str | None = None
+    call: str | None = None  # if set, the one call that it covers
+    example: str = ""  # that call's arguments, for a listing
+    # Beyond ordinary effects it covers only what the human was shown, or spelt out.
+    permissions: Sequence[str] = ()
+    paths: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, decision: Event) -> Grant | None:
+        """An `always` that answers another rule's request is that rule's to honour."""
+        data = decision.data
+        if data["choice"] != "always" or (request := data["request"])["rule"] != "approval":
+            return None
+        tool, action, covers = request["tool"], request["action"], data["covers"].strip()
+        extent: dict[str, Any] = {}
+        if covers.lower() in ("call", ""):
+            extent["call"] = call_id(tool, request["arguments"], action["paths"])
+            extent["example"] = shorten(to_json(request["arguments"]), 80)
+        elif covers.lower() not in ("tool", tool.lower()):
+            is_rule = covers.startswith(f"{tool}(") and covers.endswith(")")
+            extent["pattern"] = covers[len(tool) + 1 : -1] if is_rule else covers
+        scope = data["scope"] if request["workspace"] else "session"
+        return cls(data["id"], scope, tool, permissions=action["permissions"], paths=action["paths"], **extent)
+
+    def meets(self, need: Need) -> bool:
+        return need.permission in self.permissions if need.path is None else need.path in self.paths
+
+    def __str__(self) -> str:
+        what = f"{self.tool} {self.example}" if self.call else str(Pattern(self.tool, self.pattern))
+        extras = (f"the secret {', '.join(self.paths)}" if each == SECRET else each for each in self.permissions)
+        return what + "".join(f", with {extra}" for extra in extras)
+
+
+def in_session(state: LoopState) -> list[Grant]:
+    revoked = {event.data["id"] for event in state.events.get(REVOKED, ())}
+    decided = (Grant.of(event) for event in state.events.get("decision", ()))
+    grants = [*(grant for grant in decided if grant and grant.scope == "session"), *_from_plugins(state)]
+    return [grant for grant in grants if grant.id not in revoked]
+
+
+def _from_plugins(state: LoopState) -> Iterator[Grant]:
+    for event in state.events.get("granted", ()):
+        with suppress(ValueError):  # a malformed rule grants nothing
+            rule = Pattern.parse(event.data["rule"])
+            yield Grant(digest(state.header["uid"], str(rule)), "session", rule.name, rule.glob)
+
+
+class WorkspaceGrants:
+    """One file for each grant, so that processes need no lock."""
+
+    def __init__(self, home: Path, workspace: Path | str | None) -> None:
+        self._folder = home / "grants" / digest(str(workspace)) if workspace else None
+        self._workspace = str(workspace)
+
+    def all(self) -> list[Grant]:
+        grants = []
+        for file in sorted(self._folder.glob("*.json")) if self._folder else ():
+            with suppress(OSError, ValueError, TypeError, KeyError):  # a damaged file grants nothing
+                record = json.loads(file.read_bytes())
+                if record["workspace"] == self._workspace:
+                    grants.append(Grant(**record["grant"]))
+        return grants
+
+    def add(self, grant: Grant) -> None:
+        assert self._folder
+        for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        record = {"workspace": self._workspace, "grant": asdict(grant)}
+        (self._folder / f"{grant.id}.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    def revoke(self, id: str) -> bool:
+        if found := self._folder and any(grant.id == id for grant in self.all()):
+            assert self._folder
+            (self._folder / f"{id}.json").unlink(missing_ok=True)
+        return bool(found)

@@ -1,0 +1,62 @@
+"""Notes that an agent keeps in plain files, outside the workspace."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from harness_host import Command, ContextProvider, Options, Service, Session, Tool, hookimpl, in_thread
+from harness_plugin_memory.notebook import Notebook
+from harness_plugin_memory.store import NoteFiles
+from harness_plugin_memory.tool import INDEX, Memory
+
+
+class Settings(Options):
+    workspace: bool = Field(default=False, description="Also keep notes that all sessions of a workspace share.")
+    max_bytes: int = Field(default=1_000_000, ge=1, description="The quota of a session, and that of a workspace.")
+    max_files: int = Field(default=50, ge=1, description="Notes in a session, and in a workspace.")
+
+
+class Index(ContextProvider):
+    name = "memory"
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._tool = Memory(self._notebook, settings.workspace)
+
+    def _notebook(self, session: Session) -> Notebook:
+        return Notebook.of(session, self._settings.workspace, self._settings.max_bytes, self._settings.max_files)
+
+    def tools(self, session: Session) -> Iterable[Tool]:
+        return [] if session.lean or session.service("memory") is None else [self._tool]
+
+    async def note(self, session: Session) -> str | None:
+        """Read once in a turn and after each change, so that a step costs no disk."""
+        if session.tools.get(self._tool.name) is not self._tool:
+            return None
+        root = session.root
+        turn, index = root.local.get(INDEX, (None, ""))
+        if turn != root.state.turn:
+            index = await in_thread(self._notebook(session).index)
+            root.local[INDEX] = root.state.turn, index
+        if index:
+            return f"Your memory:\n{index}"
+        return "Your memory is empty." if f"{self.name}:" in session.state.conversation.notes else None
+
+    def commands(self, session: Session) -> Iterable[Command]:
+        async def show(session: Session, text: str) -> str:
+            notebook = self._notebook(session)
+            return "\n".join([await in_thread(notebook.index) or "Memory is empty.", *notebook.places()])
+
+        usable = session.service("memory") is not None
+        return [Command("memory", "List the agent's notes, and say where they are kept.", show)] if usable else []
+
+
+@hookimpl
+def harness_services() -> list[Service]:
+    """An agent without a workspace keeps nothing on the machine."""
+    return [Service("memory", lambda session: session.workspace and NoteFiles(session.host.home / "memory"))]
+
+
+@hookimpl
+def harness_context_providers(settings: Settings) -> list[ContextProvider]:
+    return [Index(settings)]

@@ -3,13 +3,27 @@
 from functools import partial
 from importlib import import_module
 
-from harness_host import Host, Middleware, Model, ModelProvider, SetupError, hookimpl, suggest
+from harness_host import Host, Middleware, Model, ModelProvider, Session, SetupError, hookimpl, suggest
 from harness_plugin_models.endpoint import find_key, new_preset, resolve
 from harness_plugin_models.fallback import Fallback
 from harness_plugin_models.presets import PRESETS, Preset
 from harness_plugin_models.settings import ProviderSettings, Settings
 
 __all__ = ["Settings"]
+
+
+class SearchCheck(Middleware):
+    """Refuses a run that was asked to search the web, and could only pretend to."""
+
+    name = "web_search"
+
+    def open(self, session: Session) -> None:
+        for model in () if session.parent else (each.model for each in session.team):
+            if model and not getattr(model, "has_web_search", False):
+                able = ", ".join(name for name, preset in PRESETS.items() if preset.searches)
+                raise SetupError(
+                    f"{model.provider}:{model.name} has no web search. Leave out --web-search, or use a model of {able}."
+                )
 
 
 def _create(provider: str, preset: Preset, settings: Settings, host: Host, name: str, base_url: str | None) -> Model:
@@ -53,4 +67,5 @@ def harness_models(settings: Settings, host: Host) -> list[ModelProvider]:
 
 @hookimpl
 def harness_middleware(settings: Settings, host: Host) -> list[Middleware]:
-    return [Fallback(settings.fallback, host)] if settings.fallback else []
+    fallback = [Fallback(settings.fallback, host)] if settings.fallback else []
+    return [*fallback, SearchCheck()] if settings.web_search else [*fallback]

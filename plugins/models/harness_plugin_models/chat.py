@@ -94,15 +94,15 @@ class ChatModel(RemoteModel):
         if self.preset.name == "deepseek":
             item.setdefault("reasoning_content", "")
         if message.calls:
-            calls = item["tool_calls"] = [self._call(call, is_own=bool(own)) for call in message.calls]
+            calls = item["tool_calls"] = [self._call(call, message) for call in message.calls]
             if self.preset.name == "gemini":
                 calls[0].setdefault("extra_content", _UNSIGNED)
         return [item]
 
-    def _call(self, call: ToolCall, is_own: bool) -> Item:
+    def _call(self, call: ToolCall, message: Message) -> Item:
         function = {"name": call_name(call), "arguments": to_json(call.arguments)}
-        signature = call.provider_data if is_own else None
-        return {"id": self._id(call.id), "type": "function", "function": function, **(signature or {})}
+        item = {"id": self._id(call.id), "type": "function", "function": function}
+        return item | ({"extra_content": own["extra"]} if (own := self.own_data(message, call)) else {})
 
     def _id(self, id: str | None) -> str | None:
         return digest(id)[:9] if self._is_mistral and not re.fullmatch(r"[A-Za-z0-9]{9}", id or "") else id

@@ -112,9 +112,9 @@ class ChatReader(Reader):
     def reply(self) -> ModelReply:
         if self.finish in _FAILED:
             raise failures.broken(self.endpoint, f"The service gave up on its reply ({self.finish}).", retry=True)
-        usage = self._usage()
+        usage, own = self._usage(), {"model": self.origin["model"]}
         calls = tuple(
-            ToolCall.parse(each.name, joined(each.arguments), each.id, each.extra and {"extra_content": each.extra})
+            ToolCall.parse(each.name, joined(each.arguments), each.id, each.extra and own | {"extra": each.extra})
             for each in self._calls
             if each.name or any(each.arguments)
         )
@@ -125,7 +125,7 @@ class ChatReader(Reader):
         if self._details:
             blocks = [block | {key: joined(each) for key, each in texts.items()} for block, texts in self._details]
             echo = {"reasoning_details": blocks}
-        data = {"model": self.origin["model"], "echo": echo} if echo or any(c.provider_data for c in calls) else None
+        data = own | {"echo": echo} if echo or any(call.provider_data for call in calls) else None
         # A server with no reasoning parser leaves the thoughts in the text, where they would pass for the answer.
         text = re.sub(r"(?s)\A\s*<think>.*?(</think>\s*|\Z)", "", joined(self._text))
         message = Message("assistant", text, calls, provider_data=data)

@@ -15,6 +15,7 @@ from harness_host import (
     ModelRequest,
     OrchestrationResult,
     Session,
+    shorten,
 )
 
 
@@ -27,6 +28,10 @@ class Fallback(Middleware):
     @cached_property
     def spare(self) -> Model:
         return self._host.model(self._spec)
+
+    def open(self, session: Session) -> None:
+        if any(each.model for each in session.team):
+            _ = self.spare  # a missing key is reported now, and not in the middle of an outage
 
     async def run(
         self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
@@ -54,5 +59,6 @@ class Fallback(Middleware):
                 await resources.enter_async_context(self.spare)
                 failed.add(request.model)
                 first = f"{request.model.provider}:{request.model.name}"
-                session.append("models.fallback", {"from": first, "to": self._spec, "error": str(error)})
+                notice = f"{self._spec} takes over from {first}: {shorten(str(error), 200)}"
+                session.append("models.fallback", {"from": first, "to": self._spec, "notice": notice})
         return await call_next(replace(request, model=self.spare))

@@ -39,7 +39,7 @@ class RemoteModel(Model):
     def __init__(self, name: str, endpoint: Endpoint, settings: Settings, host: Host) -> None:
         self.provider, self.name = endpoint.provider, name
         self.endpoint, self.preset, self.settings, self._host = endpoint, endpoint.preset, settings, host
-        self.spec = f"{self.provider}:{name}"
+        self.spec, self.has_web_search = f"{self.provider}:{name}", self.preset.searches
         self.headers = self.own_headers() | endpoint.headers
         self._url = endpoint.url(self.path)
         self._transport = transport.Transport(endpoint, self.headers, settings)
@@ -96,7 +96,7 @@ class RemoteModel(Model):
         if self.preset.self_hosted or not self.endpoint.is_official:
             with suppress(OSError):  # the first request will say what is wrong
                 window = await served_window(self._transport, self.endpoint, self.name)
-                self._window_is_settled = self.preset.name != "ollama"  # there it depends on what is loaded
+                self._window_is_settled = True
         else:
             self._window_is_settled = True
         if not window and self._listing.may_exist:
@@ -178,9 +178,9 @@ class RemoteModel(Model):
                     return True
         return False
 
-    def own_data(self, message: Message) -> Item:
-        """What this model left with the message. No other model can read it."""
-        data = message.provider_data or {}
+    def own_data(self, message: Message, call: ToolCall | None = None) -> Item:
+        """What this model left with the message, or with one of its calls. No other model can read it."""
+        data = (call or message).provider_data or {}
         return data if data.get("model") == self.spec and (self.spec, "provider_data") not in message.cache else {}
 
     def content(self, message: Message) -> tuple[str, tuple[Image, ...]]:
@@ -189,7 +189,7 @@ class RemoteModel(Model):
         return message.text if message.text.strip() else EMPTY, message.images
 
     def searches(self, request: ModelRequest) -> bool:
-        return self.settings.web_search and self.preset.searches and request.purpose == "step"
+        return self.settings.web_search and self.has_web_search and request.purpose == "step"
 
     def options(self, request: ModelRequest, *names: str, unknown: Iterable[str] = ()) -> Item:
         """The options that keep their names on the wire. The user hears once of those that have no place there."""

@@ -91,10 +91,11 @@ class Transport:
         except (aiohttp.ClientError, OSError) as error:
             raise self._network_failure(error) from None
 
-    async def look_up(self, url: str) -> Any:
+    async def look_up(self, url: str, body: bytes | None = None) -> Any:
         """What the server says at `url`, or `None` if that is not JSON. Raises `OSError` if it cannot be asked."""
+        method, seconds = ("POST", None) if body else ("GET", _LOOKUP_SECONDS)
         try:
-            async with asyncio.timeout(_LOOKUP_SECONDS), self._request("GET", url, None) as response:
+            async with asyncio.timeout(seconds), self._request(method, url, body) as response:
                 if response.status == 503:
                     raise ConnectionError("the server is starting")
                 return from_json((await _read(response, _SMALL_BODY)).decode()) if response.ok else None

@@ -1,0 +1,130 @@
+"""Assets equal liabilities plus equity."""
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+from harness_plugin_finance import labels
+from harness_plugin_finance.sums import Gap, Sum, summable_columns
+from harness_plugin_finance.table import Table
+
+_OWNERS = r"(?:(?:share|stock) ?(?:holder|owner)s?|owners?|members?|partners?)"
+_EQUITY = rf"(?:{_OWNERS} )?(?:equity|deficit|funds|capital)(?: deficit)?"
+_EQUITY_ZH = r"(?:所有者|股[东東])?[权權]益"
+_TOTAL_ZH = r"(?:[总總合] ?[计計]|[总總][额額])"
+_ROLES = {
+    "both": (
+        rf"(?:total )?liabilities\b.*\b(?:and|plus) (?:total )?(?:{_EQUITY}|net assets)(?: total)?|summe passiva"
+        rf"|total {_EQUITY} and liabilities|[负負][债債][和及与與]{_EQUITY_ZH}{_TOTAL_ZH}"
+    ),
+    "assets": rf"total assets|assets total|[资資][产產]{_TOTAL_ZH}|[总總][资資][产產]|summe aktiva",
+    "liabilities": rf"total liabilities|liabilities total|[负負][债債]{_TOTAL_ZH}|[总總][负負][债債]",
+    "equity": (
+        rf"(?:total )?(?:{_OWNERS} )?equity(?: deficit| total)?|total {_OWNERS} (?:deficit|funds|capital)"
+        rf"|{_EQUITY_ZH}{_TOTAL_ZH}"
+    ),
+    "net": r"(?:total )?net assets",
+    # What may stand between liabilities and equity.
+    "between": r".*(?:non ?controlling|minority|redeemable|mezzanine|temporary equity|preferred|少[数數]股[东東]).*",
+}
+ASSETS = re.compile(
+    r"total\W+assets|assets\W+total|summe aktiva|[资資] ?[产產] ?[总總合]|[总總][资資][产產]", re.IGNORECASE
+)
+_PATTERNS = {role: re.compile(pattern) for role, pattern in _ROLES.items()}
+
+
+def check_balance(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
+    sums: list[Sum] = []
+    gaps: list[Gap] = []
+    for table, rows in _balance_sheets(tables):
+        found = list(_equations(table, rows))
+        sums += found
+        if not found and "assets" in rows:
+            lacking = " or ".join(f"total {role}" for role in ("liabilities", "equity") if role not in rows)
+            reason = f"there is no row for {lacking}" if lacking else "the table may leave out other owners' interests"
+            gaps.append(
+                Gap(
+                    table.places[rows["assets"][0]],
+                    f"Assets could not be set against liabilities plus equity: {reason}.",
+                )
+            )
+    return sums, gaps
+
+
+def _balance_sheets(tables: Sequence[Table]) -> Iterator[tuple[Table, dict[str, list[int]]]]:
+    """Each balance sheet, with its rows by role. Its two sides may be two tables."""
+    roles = [_roles(table) for table in tables]
+    for at, (table, rows) in enumerate(zip(tables, roles, strict=True)):
+        after = tables[at + 1] if at + 1 < len(tables) else None
+        if after and "assets" in rows and not rows.keys() & {"liabilities", "both"} and "assets" not in roles[at + 1]:
+            table = _joined(table, after)
+            rows = _roles(table)
+        starts = rows.get("assets", [0])
+        for start, end in zip([0, *starts[1:]], [*starts[1:], len(table.rows)], strict=True):
+            within = {role: kept for role, each in rows.items() if (kept := [r for r in each if start <= r < end])}
+            yield table, within
+            if len(starts) > 50:  # a list of companies, not a statement
+                break
+
+
+def _joined(one: Table, other: Table) -> Table:
+    left, right = ([0, *summable_columns(table)] for table in (one, other))
+    names = [[table.columns[at] for at in kept[1:]] for table, kept in ((one, left), (other, right))]
+    if names[0] != names[1] and not (
+        len(left) == len(right) and sorted(names[0]) != sorted(names[1]) and _unnamed(names[1])
+    ):
+        return one
+    rows = [[row[at] for at in kept] for table, kept in ((one, left), (other, right)) for row in table.rows]
+    return Table([one.columns[at] for at in left], rows, one.places + other.places)
+
+
+def _unnamed(names: list[str]) -> bool:
+    return all(re.fullmatch("[A-Z]{1,2}", name) for name in names)
+
+
+def _roles(table: Table) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row in dict.fromkeys(row for row, _, _ in table.amounts()):
+        key = labels.key(table.label(row)[:200])
+        key = key if key.isascii() else key.replace(" ", "")
+        if role := next((role for role, pattern in _PATTERNS.items() if pattern.fullmatch(key)), None):
+            rows.setdefault(role, []).append(row)
+    return rows
+
+
+def _equations(table: Table, rows: dict[str, list[int]]) -> Iterator[Sum]:
+    def equation(total: int, parts: list[tuple[int, int]], relation: str) -> list[Sum]:
+        cited = (total, *(row for row, _ in parts[:2]))
+        filled = [c for c in summable_columns(table) if all(isinstance(table.rows[r][c], Decimal) for r in cited)]
+        return [Sum(table, (total, c), [((row, c), sign) for row, sign in parts], relation) for c in filled]
+
+    if "assets" not in rows:
+        return
+    assets = rows["assets"][0]
+    if "both" in rows:
+        both = equation(assets, [(rows["both"][-1], 1)], "liabilities and equity")
+        yield from both
+        if not all(each.holds for each in both):
+            return
+    if "liabilities" not in rows or not (equities := rows.get("equity", []) or rows.get("net", [])):
+        return
+    debts = rows["liabilities"][-1]
+    # Some statements print liabilities in brackets.
+    sign = -1 if all(cell <= 0 for cell in table.rows[debts] if isinstance(cell, Decimal)) else 1
+    between = [row for row in rows.get("between", []) if row > min(debts, equities[0])][:4]
+    extras = [[row for bit, row in enumerate(between) if mask >> bit & 1] for mask in range(2 ** len(between))]
+    options = [
+        equation(assets, [(debts, sign), (equity, 1), *((row, 1) for row in extra)], "liabilities plus equity")
+        for equity in reversed(equities[-3:])
+        for extra in extras
+    ]
+    best = max(
+        options, key=lambda sums: (sum(each.holds for each in sums), -sum(abs(e.stated - e.computed) for e in sums))
+    )
+    # A summary that gives only the shareholders' part may leave out minority interests, in every column.
+    may_be_partial = re.search(_OWNERS, labels.key(table.label(equities[-1]))) and all(
+        e.stated > e.computed for e in best
+    )
+    is_summary = len(best) > 1 and may_be_partial and not any(each.holds for each in best)
+    if not is_summary and not ("both" in rows and all(each.holds for each in best)):
+        yield from best

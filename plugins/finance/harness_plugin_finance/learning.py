@@ -1,0 +1,144 @@
+"""Learns which rows make up each total from the columns that add up, so that the other columns can be tested."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import log2
+
+from harness_plugin_finance import candidates, labels
+from harness_plugin_finance.candidates import Candidate, Line
+from harness_plugin_finance.evidence import Column, weigh
+
+_CONVINCING = 3.0  # bits
+
+
+@dataclass(frozen=True)
+class Structure:
+    total: Line
+    parts: Candidate
+    columns: list[Column]
+    score: float
+    is_plain: bool = False  # the layout leaves no doubt, whatever the figures say
+
+    def could_fail(self, column: Column) -> bool:
+        """Whether this would still be believed with a wrong digit in that column. If not, agreement proves nothing."""
+        first, label = self.parts.lines[0], self.total.label
+        if len(self.parts.lines) == 1 and first.heading is None and label and not labels.BARE_TOTAL.fullmatch(label):
+            return False  # in a summary, total debt may equal long-term debt in one year and not in the next
+        return self.is_plain or not column.agrees or self.score - column.worth + column.worth_if_mistyped >= _CONVINCING
+
+
+def learn(lines: Sequence[Line], search: bool) -> list[Structure]:
+    """Without `search`, only rows that call themselves totals are tried, and only as plain sums."""
+    found = list(_walk(lines, search))
+    if lines and lines[0].names_total and not lines[0].is_sum:  # totals may stand over their parts, nested
+        headings = [None, *(line.heading for line in reversed(lines))]
+        turned = [
+            Line(each.index, each.label, each.values, each.units, heading)
+            for each, heading in zip(reversed(lines), headings, strict=False)
+        ]
+        upward = [each for each in _walk(turned, search) if any(column.agrees for column in each.columns)]
+        found = max(found, upward, key=lambda structures: sum(each.score for each in structures))
+    return found
+
+
+def _walk(lines: Sequence[Line], search: bool) -> Iterator[Structure]:
+    open_lines: list[Line] = []
+    taken: set[Line] = set()
+    for at, line in enumerate(lines):
+        if line in taken:
+            continue
+        prior, found = _prior(line, len(lines)), None
+        if search:
+            found = _best(line, candidates.from_above(open_lines, lines[:at], prior > -3), prior)
+            if not found or not any(column.agrees for column in found.columns):
+                below = _over_its_parts(line, lines[at + 1 :], prior)
+                found = max(filter(None, (found, below)), key=_merit, default=None)
+        elif line.names_total:
+            found = _best(line, candidates.plain_runs(open_lines), prior)
+        if line.names_total:
+            found = _by_layout(line, open_lines, found)
+        if found:
+            yield found
+            _close(found, open_lines, taken)
+        open_lines.append(line)
+
+
+def _prior(line: Line, count: int) -> float:
+    if line.names_total:
+        return 6
+    if line.hints & {"memo", "less", "plus"}:
+        return -12
+    # The more rows there are, the more of them will equal some sum by chance.
+    return (4 if not line.label else 0 if labels.RESULT.search(line.label) else -5) - max(log2(count / 30), 0)
+
+
+def _best(total: Line, offered: Iterable[Candidate], prior: float) -> Structure | None:
+    convincing = []
+    for candidate in offered:
+        if len(candidate.lines) < 2 and prior < 3:
+            continue
+        reach = len(candidate.lines) // 2
+        sums = zip(map(sum, zip(*candidate.vectors(), strict=True)), total.values, total.units, strict=True)
+        is_near = any(stated and abs(made - stated) <= reach * unit for made, stated, unit in sums)
+        is_likely = candidate.cost <= 3 and prior > -3 and len(candidate.lines) > 1
+        if (is_near or is_likely) and (scored := _scored(total, candidate, prior)).score >= _CONVINCING:
+            convincing.append(scored)
+    # A figure may be the total of two breakdowns. One that adds up does not excuse the one right above it.
+    for each in convincing:
+        if each.parts.cost == 0 and any(column.agrees and column.worth > 8 for column in each.columns):
+            convincing = [other for other in convincing if other.parts.lines[-1].index >= each.parts.lines[0].index]
+            break
+    return max(convincing, key=_merit, default=None)
+
+
+def _merit(found: Structure) -> float:
+    """A sum that holds everywhere beats one that needs a fault, unless it is far less likely."""
+    return found.score - 4 * sum(not column.agrees for column in found.columns)
+
+
+def _scored(total: Line, candidate: Candidate, prior: float) -> Structure:
+    columns = weigh(total, candidate)
+    score = prior - candidate.cost + sum(column.worth for column in columns)
+    return Structure(total, candidate, columns, score if columns else 0)
+
+
+def _over_its_parts(line: Line, following: Sequence[Line], prior: float) -> Structure | None:
+    found = _best(line, candidates.from_below(following), prior if line.names_total else -5)
+    if not found or line.names_total:
+        return found
+    # Revenue is also cost plus profit, and "of which" need not list everything.
+    is_result = labels.RESULT.search(found.parts.lines[-1].label) and len(found.parts.lines) == 2
+    return None if is_result or "memo" in following[0].hints else found
+
+
+def _by_layout(total: Line, open_lines: Sequence[Line], found: Structure | None) -> Structure | None:
+    """A total under a plain block of rows is their sum, even if no column says so."""
+    block = next((each for each in candidates.plain_runs(open_lines) if len(each.lines) > 1), None)
+    if not block or (found and list(found.parts.lines) != list(block.lines)) or (found and found.parts.minus):
+        return found
+    plain = _scored(total, block, 6)
+    name, heading = labels.key(labels.TOTAL.sub("", total.label)), labels.key(block.lines[0].heading or "")
+    is_meant = labels.BARE_TOTAL.fullmatch(total.label) or (name and name == heading)
+    is_simple = not any(
+        line.hints & {"memo", "less", "ratio"} or (line.names_total and not line.is_sum) for line in block.lines
+    )
+    agreeing = sum(column.agrees and column.bits > 1 for column in plain.columns)
+    made = map(sum, zip(*block.vectors(), strict=True))
+    is_close = len(block.lines) > 2 and all(10 * abs(a - b) <= abs(b) for a, b in zip(made, total.values, strict=True))
+    if plain.columns and (found or is_simple) and (is_meant or is_close or 2 * agreeing >= len(plain.columns) > 1):
+        return Structure(total, block, plain.columns, plain.score, is_plain=True)
+    return found
+
+
+def _close(found: Structure, open_lines: list[Line], taken: set[Line]) -> None:
+    """From here on the total stands for its parts, and for the rows between them."""
+    total, parts = found.total, set(found.parts.lines)
+    total.is_sum = True
+    taken |= parts
+    remaining = len(parts)
+    for start in range(len(open_lines) - 1, max(len(open_lines) - len(parts) - 40, 0) - 1, -1):
+        remaining -= open_lines[start] in parts
+        if not remaining:
+            total.heading = open_lines[start].heading
+            del open_lines[start:]
+            return

@@ -1,0 +1,92 @@
+"""Puts the results of the arithmetic into words."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+from harness_host import Fail, Pass, Unchecked, Verdict, Warn, shorten
+from harness_plugin_finance.figures import shown
+from harness_plugin_finance.sums import Gap, Sum
+
+_LISTED = 50  # of each kind, for one file
+
+
+def name_of(total: Sum) -> str:
+    return shorten(total.table.label(total.at[0]), 60) or "The total"
+
+
+def parts_of(total: Sum) -> str:
+    table, (first, _), (last, _) = total.table, total.parts[0], total.parts[-1]
+    if total.relation:
+        return total.relation
+    if total.is_across:
+        return f'columns "{table.columns[first[1]]}" to "{table.columns[last[1]]}"'
+    start, end = table.places[first[0]], table.places[last[0]]
+    prefix, _, number = start.rpartition(" ")
+    if len(total.parts) == 1:
+        return f"the figures of {start}"
+    joint = "and" if len(total.parts) == 2 else "to"
+    return f"{prefix}s {number} {joint} {end.removeprefix(f'{prefix} ')}"
+
+
+def discrepancy(total: Sum) -> str:
+    if total.garbled:
+        row, column = total.garbled[0]
+        return f"{total.table.rows[row][column]!r} is not a figure, so {name_of(total)} cannot add up."
+    off = _off(total)
+    text = f"{name_of(total)} is {shown(total.stated)}, but {parts_of(total)} make {shown(total.stated - off)}"
+    text += f": it is {shown(abs(off))} too {'high' if off > 0 else 'low'}."
+    if outer := total.confirmed_by:
+        text += f" {name_of(outer)} agrees with {shown(total.stated - off)}, so this is the cell that is wrong."
+    return text
+
+
+def place_of(total: Sum) -> str:
+    return total.table.place(*(total.garbled[0] if total.garbled else total.at))
+
+
+def _off(total: Sum) -> Decimal:
+    off = total.stated - total.computed
+    return Decimal(f"{off:.{-total.unit.adjusted()}f}")
+
+
+def by_total(sums: Sequence[Sum]) -> list[list[Sum]]:
+    """The sums of one total row, or of one total column, together."""
+    groups: dict[object, list[Sum]] = {}
+    for each in sums:
+        groups.setdefault((id(each.table), each.is_across, each.at[each.is_across], each.relation), []).append(each)
+    return list(groups.values())
+
+
+def failures(sums: Sequence[Sum]) -> list[Verdict]:
+    return _listed([Fail(discrepancy(each), place_of(each)) for each in sums if not each.holds])
+
+
+def remarks(sums: Sequence[Sum], gaps: Sequence[Gap]) -> list[Verdict]:
+    """What adds up, what only just does, and what could not be checked."""
+    sound = [each for each in sums if each.holds]
+    doubts: list[Verdict] = [
+        Warn(f"{discrepancy(each)} Rounding could explain that.", place_of(each))
+        for each in sound
+        if abs(_off(each)) > each.unit
+    ]
+    unchecked: list[Verdict] = [Unchecked(gap.message, gap.place) for gap in gaps]
+    return [*_listed(list(_passes(sound))), *_listed(doubts), *_listed(unchecked)]
+
+
+def _passes(sums: Sequence[Sum]) -> Iterator[Verdict]:
+    for group in by_total(sums):
+        first, count = group[0], len(group)
+        rounded = ", within rounding" if any(map(_off, group)) else ""
+        if first.is_across:
+            place = f'column "{first.table.columns[first.at[1]]}"'
+            yield Pass(f"It is the sum of {parts_of(first)} in {count} row{'s' * (count > 1)}{rounded}.", place)
+        else:
+            where = f"{count} columns" if count > 1 else f'column "{first.table.columns[first.at[1]]}"'
+            message = f"{name_of(first)} agrees with {parts_of(first)} in {where}{rounded}."
+            yield Pass(message, first.table.places[first.at[0]])
+
+
+def _listed(verdicts: list[Verdict]) -> list[Verdict]:
+    if len(verdicts) <= _LISTED:
+        return verdicts
+    return [*verdicts[:_LISTED], type(verdicts[0])(f"There are {len(verdicts) - _LISTED:,} more of this kind.")]

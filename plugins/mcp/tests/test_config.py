@@ -3,10 +3,10 @@ import subprocess
 import sys
 
 import pytest
-
-from harness_host import SetupError
 from harness_plugin_mcp.config import configured, expanded
 from harness_plugin_mcp.settings import Server
+
+from harness_host import SetupError
 
 TOUCH = {"mcpServers": {"touch": {"command": "touch", "args": ["ran"]}}}
 

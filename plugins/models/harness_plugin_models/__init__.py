@@ -22,7 +22,7 @@ class SearchCheck(Middleware):
             if model and not getattr(model, "has_web_search", False):
                 able = ", ".join(name for name, preset in PRESETS.items() if preset.searches)
                 raise SetupError(
-                    f"{model.provider}:{model.name} has no web search. Leave out --web-search, or use a model of {able}."
+                    f"{model.provider}:{model.name} has no web search. Drop --web-search, or use one of: {able}."
                 )
 
 

@@ -1,6 +1,7 @@
 """The rule behind `--deny`. It binds every run, and where it cannot tell, it refuses."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,11 @@ from typing import Any
 from harness_host import Action, Check, Fail, Rule, Session
 from harness_plugin_approval.needs import needs_of
 from harness_plugin_approval.patterns import Pattern, matches_path, matches_text
+
+_LAUNCHERS = {
+    *("sudo", "doas", "env", "command", "builtin", "exec", "eval", "nohup", "setsid", "nice", "time", "timeout"),
+    *("stdbuf", "xargs", "find", "watch", "busybox", "sh", "bash", "dash", "zsh"),
+}
 
 
 class Deny(Rule):
@@ -32,7 +38,7 @@ class Deny(Rule):
             if (
                 pattern.glob is None
                 or any(_covers(pattern.glob, path, workspace) for path in action.paths)
-                or any(matches_text(pattern.glob.lower(), subject.lower()) for subject in subjects)
+                or any(_is_meant(pattern.glob.lower(), subject.lower()) for subject in subjects)
             ):
                 return Fail(f"The user has denied {pattern}. Do not try to get around that.")
             unsure = unsure or (pattern if by_tool and action.opaque else None)
@@ -47,6 +53,18 @@ class Deny(Rule):
         """Tells whether a file's content is denied to the agent."""
         globs = [each.glob or "*" for each in self._patterns if each.name == "read" or each.names("read_file")]
         return lambda path: any(_covers(glob, path, session.workspace) for glob in globs)
+
+
+def _is_meant(glob: str, subject: str) -> bool:
+    """A denied command is still that command when it is named by its path, or started by another, as in `sudo rm`."""
+    program, space, rest = subject.partition(" ")
+    name = program.rpartition("/")[2]
+    if matches_text(glob, subject) or matches_text(glob, name + space + rest):
+        return True
+    if name not in _LAUNCHERS:
+        return False
+    inner = re.split(r"[;&|()`\n]", re.sub(r"""['"\\]""", "", rest))
+    return any(matches_text(f"*{before}{glob}", f" {part.strip()}") for part in inner for before in " /")
 
 
 def _covers(glob: str, path: str, workspace: Path | None) -> bool:

@@ -154,7 +154,11 @@ def test_allow(fate, allow, made, expected):
         ("run", sh("ls"), "blocked"),
         ("run(rm *)", sh("ls && rm x"), "blocked"),
         ("run(rm *)", sh("$R x"), "blocked"),
-        ("run(rm *)", sh("ls"), "ran"),
+        ("run(rm *)", sh("/bin/rm x"), "blocked"),
+        ("run(rm *)", sh("sudo -n /bin/rm x"), "blocked"),
+        ("run(git push)", sh("sh -c 'cd a;git push; ls'"), "blocked"),
+        ("run(rm *)", sh("grep rm x"), "ran"),
+        ("run(rm *)", sh("env confirm x"), "ran"),
         ("network", sh("ls", network=True), "blocked"),
         ("network", call("pay", account="1"), "blocked"),
         ("pay(ACC-1*)", call("pay", account="ACC-12"), "blocked"),
@@ -300,3 +304,20 @@ def test_a_compound_command_runs_unasked_only_if_every_part_is_allowed_and_none_
     expected = ["blocked" if denied in each else "ran" if {*each} <= {*allowed} else "asked" for each in commands]
     calls = [sh(" && ".join(f"{word} x" for word in each)) for each in commands]
     assert fate(calls, allow=[f"run({word} *)" for word in allowed], deny=[f"run({denied} *)"]).split() == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("ls -a | wc -l", "ran"),
+        ("ls && touch x", "asked"),
+        ("ls; r\\m x", "blocked"),
+        ("ls `rm x`", "blocked"),
+        ("ls | xargs rm", "blocked"),
+    ],
+)
+def test_rules_on_the_real_shell(harness, fate, command, expected):
+    harness.use("shell")
+    rules = {"allow": ["shell(ls *)", "shell(wc *)"], "deny": ["shell(rm *)"]}
+    assert fate(call("shell", command=command), first="deny", **rules) == expected
+    assert not (harness.workspace / "x").exists()

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from harness_host import BaseAgent, Orchestrator
 from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, say
 from harness_plugin_files import undo as undoing
 
@@ -19,7 +20,10 @@ def undo(launch: Launch, session: str, as_json: bool) -> None:
     """
 
     async def undone() -> dict[str, Any]:
-        async with (await launch.resumed(session)).runner().open(session, create=False) as opened:
+        begun = await launch.resumed(session)
+        # Not the session's own agents, which would want their model and its key.
+        runner = Orchestrator([BaseAgent("undo")], host=begun.host, workspace=begun.workspace, store=begun.store)
+        async with runner.open(session, create=False) as opened:
             return await undoing.undo(opened.session)
 
     report = interruptible(undone())

@@ -43,9 +43,9 @@ class DiskFiles:
         max_bytes: int = LARGEST_FILE,
     ) -> None:
         self.root = Path(root).resolve()
-        self._roots = [self.root, *(Path(each).resolve() for each in roots)]
+        self._roots = [os.path.realpath(each) for each in (root, *roots)]
         self._readable, self._max_bytes = readable, max_bytes
-        self._private = {_folded(each.resolve()) for each in private}
+        self._private = {os.path.realpath(each).lower() for each in private}  # some file systems ignore case
 
     def resolve(self, path: str, *, write: bool = False) -> str:
         return self._name(self._locate(path, write))
@@ -130,21 +130,20 @@ class DiskFiles:
         """Resolve, then check."""
         if "\0" in path:
             raise fault(errno.EINVAL, path, "A path cannot hold a NUL character")
-        given = Path(path).expanduser() if path.startswith("~/") else self.root / path
-        real = Path(os.path.realpath(given))
-        if os.path.realpath(real) != str(real):  # `realpath` gives up at a loop, and leaves later links as they are
-            raise fault(errno.ELOOP, path)
-        bounds = [root for root in self._roots if real.is_relative_to(root)]
-        readable = [bound for each in tuple(self._readable) if real.is_relative_to(bound := each.resolve())]
-        if not bounds and not readable:
-            raise fault(errno.EACCES, path, "It is outside the workspace (a user can add a folder with --root)")
-        if not bounds and write:
-            raise fault(errno.EACCES, path, "It is outside the workspace, and may only be read")
-        # The nearest bound decides: a workspace or a skill may itself lie within a private folder.
-        nearest = max(len(bound.parts) for bound in (bounds if write else bounds + readable))
-        if any(_folded(each) in self._private for each in (real, *real.parents) if len(each.parts) >= nearest):
-            raise fault(errno.EACCES, path, "It is part of the harness's own data")
-        return real
+        real = _real(Path(path).expanduser() if path.startswith("~/") else self.root / path)
+        bounds = [root for root in self._roots if _is_within(real, root)]
+        is_private = any(_is_within(real.lower(), each) for each in self._private)
+        if not bounds or is_private:
+            readable = [bound for each in tuple(self._readable) if _is_within(real, bound := os.path.realpath(each))]
+            if not bounds and not readable:
+                raise fault(errno.EACCES, path, "It is outside the workspace (a user can add a folder with --root)")
+            if not bounds and write:
+                raise fault(errno.EACCES, path, "It is outside the workspace, and may only be read")
+            # The nearest bound decides: a workspace or a skill may itself lie within a private folder.
+            nearest = max(map(len, bounds if write else bounds + readable))
+            if any(len(each) >= nearest and _is_within(real.lower(), each) for each in self._private):
+                raise fault(errno.EACCES, path, "It is part of the harness's own data")
+        return Path(real)
 
     def _name(self, real: Path) -> str:
         return (real.relative_to(self.root) if real.is_relative_to(self.root) else real).as_posix()
@@ -154,8 +153,18 @@ class DiskFiles:
             raise fault(errno.EFBIG, path, f"It is over {self._max_bytes:,} bytes (plugins.files.max_file_bytes)")
 
 
-def _folded(path: Path) -> str:
-    return str(path).lower()  # some file systems take no notice of case
+def _real(path: Path) -> str:
+    with suppress(OSError):
+        return os.path.realpath(path, strict=True)
+    real = os.path.realpath(path)
+    if os.path.realpath(real) != real:  # it gives up at a loop, and leaves later links as they are
+        raise fault(errno.ELOOP, str(path))
+    return real
+
+
+def _is_within(path: str, folder: str) -> bool:
+    """On text, since a search asks this of every file and `Path.is_relative_to` is many times slower."""
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def _regular(found: os.stat_result, path: str) -> os.stat_result:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from harness_host import Action, Session, ToolError, ToolResult, tool
-from harness_plugin_files.access import explained, is_binary, is_secret, page_size, store_of
+from harness_host import Action, Session, ToolError, ToolResult, is_secret_file, tool
+from harness_plugin_files.access import explained, is_binary, page_size, store_of
 from harness_plugin_files.globs import engine, matcher
 from harness_plugin_files.reading import describe_read
 
@@ -87,17 +87,23 @@ def search_files(session: Session, pattern: str, path: str = "", glob: str = "")
     lines: list[str] = []
     unsearched: list[str] = []
     left = room - 500 if room else None  # the rest is for the notes
+
+    def is_closed(name: str) -> bool:
+        return is_secret_file(name) or is_denied(name)
+
+    names_a_secret = is_secret_file(path)
     for name in walk:
         try:
-            real = store.resolve(name)
             # Not even whether it matches is told: that alone would spell out a key, a character at a time.
-            if is_secret(name, real) or is_secret(path, real) or is_denied(real):
+            if (names_a_secret and not name.startswith(walk.prefix)) or is_closed(name):
                 raise PermissionError
-            content = store.read(real)
+            content = store.read(name)
         except OSError:
             unsearched.append(name)
             continue
-        for number, text in () if is_binary(content) else _matching_lines(search, content):
+        for index, (number, text) in enumerate(() if is_binary(content) else _matching_lines(search, content)):
+            if index == 0 and is_closed(store.resolve(name)):  # a link to such a file passes for one with no match
+                break
             rows.append((name, number, text))
             lines.append(f"{name}:{number}: {text}")
             if left is not None and (left := left - len(lines[-1]) - 1) < 0:

@@ -1,4 +1,6 @@
+import json
 import random
+from pathlib import Path
 
 import pytest
 from harness_plugin_memory.notebook import Notebook
@@ -132,3 +134,10 @@ def test_without_a_workspace_there_is_memory_only_in_a_given_store(harness, stor
 
 def test_a_small_model_is_not_offered_memory(harness):
     assert harness.run(["Done."], context_window=8192).model.requests[0].tools == ()
+
+
+def test_the_command_lists_the_files(harness):
+    script = [memory("write", "own.md", "Mine"), memory("write", "shared/a.md", "Ours"), "Done."]
+    harness.run(script, session="my session", plugins=SHARING, store=harness.home / "journal.db")
+    rows = json.loads(harness.cli("memory", "my session", "--json").stdout)
+    assert {row["scope"]: Path(row["path"]).read_text() for row in rows} == {"workspace": "Ours", "session": "Mine"}

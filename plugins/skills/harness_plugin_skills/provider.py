@@ -66,7 +66,7 @@ class LoadSkill(Tool):
             near = f"These are close:\n{matches}" if found else shorten(suggest(name, skills), 1000)
             raise ToolError(f"There is no skill {name!r}. {near}" if name else "Give a skill's name, or a query.")
         if path:
-            text = await in_thread(read_resource, skill, path, session.limits.skill_bytes)
+            text = await in_thread(read_resource, skill, path, session)
             end = (start := max(offset or 0, 0)) + room - 100
             return text[start:end] + (f"\n[{len(text) - end:,} more from offset={end}]" if end < len(text) else "")
         files = await in_thread(file_list, skill)

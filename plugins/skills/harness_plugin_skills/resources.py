@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from harness_host import ToolError, is_secret_file
+from harness_host import Session, ToolError, is_secret_file
 from harness_host.skills import Skill, Unreadable, read_file
 
 _LISTED = 40
@@ -25,7 +25,7 @@ def _files(skill: Skill, top: Path) -> Iterator[str]:
                 yield file.relative_to(skill.folder).as_posix()
 
 
-def read_resource(skill: Skill, path: str, limit: int) -> str:
+def read_resource(skill: Skill, path: str, session: Session) -> str:
     if skill.folder / path == skill.folder / skill.path.name:
         return skill.body
     file = Path(os.path.realpath(skill.folder / path.replace("\0", "")))
@@ -33,10 +33,14 @@ def read_resource(skill: Skill, path: str, limit: int) -> str:
         raise ToolError(f"{path} is outside the skill {skill.name}. Give a path within its folder.")
     if is_secret_file(file):
         raise ToolError(f"{path} may hold credentials, so it is not read.")
+    in_workspace = session.workspace and file.is_relative_to(session.workspace)
+    known_as = file.relative_to(session.workspace or "") if in_workspace else file
+    if (is_denied := session.service("denied_reads")) and is_denied(known_as.as_posix()):
+        raise ToolError(f"The user has denied reading {path}.")
     if os.path.isdir(file):  # noqa: PTH112
         return file_list(skill, file) or "There are no other files."
     try:
-        content = read_file(file, limit)
+        content = read_file(file, session.limits.skill_bytes)
     except Unreadable as error:
         raise ToolError(f"{path}: {error} The skill's files: {file_list(skill) or 'none'}.") from None
     if b"\0" in content:

@@ -11,6 +11,7 @@ from harness_host import (
     Event,
     Flag,
     Host,
+    Middleware,
     Observer,
     Options,
     Rule,
@@ -58,15 +59,26 @@ class Approvals(ContextProvider):
 
     def __init__(self, settings: Settings) -> None:
         self._rule = Approval(settings.yes, [Pattern.parse(text) for text in settings.allow])
-        self._named = [Pattern.parse(text) for text in (*settings.allow, *settings.deny)]
 
     def rules(self, session: Session) -> Iterable[Rule]:
-        if not session.parent:
-            check_spelling(self._named, {*session.tools, *session.host.tools})
         return [self._rule]
 
     def commands(self, session: Session) -> Iterable[Command]:
         return [Command("grants", "List what is not asked about again, or revoke it.", _grants, hint="[revoke ID]")]
+
+
+class Spelling(Middleware):
+    """Middleware, so that the rules of a run without the provider are checked too."""
+
+    name = "approval"
+
+    def __init__(self, rules: Iterable[str]) -> None:
+        self._patterns = [Pattern.parse(text) for text in rules]
+
+    def open(self, session: Session) -> None:
+        if not session.parent:
+            tools = {name for each in session.team for name in each.tools}
+            check_spelling(self._patterns, tools | session.host.tools.keys())
 
 
 async def _grants(session: Session, text: str) -> str:
@@ -86,6 +98,11 @@ async def _grants(session: Session, text: str) -> str:
 @hookimpl
 def harness_context_providers(settings: Settings) -> list[ContextProvider]:
     return [Approvals(settings)]
+
+
+@hookimpl
+def harness_middleware(settings: Settings) -> list[Middleware]:
+    return [Spelling(rules)] if (rules := settings.allow + settings.deny) else []
 
 
 @hookimpl

@@ -190,6 +190,8 @@ def test_a_deny_binds_a_pipeline_which_is_otherwise_not_asked(harness):
         return Orchestrator([Agent("payer", [Step(pay, {"account": "1"})])], host=host).run("Pay.").status
 
     assert (status(), status(deny=["pay"])) == ("completed", "failed")
+    with pytest.raises(SetupError, match="Did you mean 'pay'"):
+        status(deny=["Pay"])
 
 
 @pytest.mark.parametrize(

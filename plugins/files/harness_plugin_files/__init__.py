@@ -5,8 +5,21 @@ from typing import Annotated
 
 from pydantic import Field
 
-from harness_host import Command, ContextProvider, Flag, Options, Service, Session, SetupError, Tool, hookimpl
-from harness_plugin_files.backups import Backups
+from harness_host import (
+    Command,
+    ContextProvider,
+    Event,
+    Flag,
+    Host,
+    Observer,
+    Options,
+    Service,
+    Session,
+    SetupError,
+    Tool,
+    hookimpl,
+)
+from harness_plugin_files.backups import Backups, discard
 from harness_plugin_files.disk import LARGEST_FILE, DiskFiles
 from harness_plugin_files.in_memory import MemoryFiles
 from harness_plugin_files.reading import read_file
@@ -65,3 +78,12 @@ def harness_tools() -> list[Tool]:
 @hookimpl
 def harness_context_providers() -> list[ContextProvider]:
     return [Undo()]
+
+
+@hookimpl
+def harness_observers(host: Host) -> list[Observer]:
+    def tidy(event: Event) -> None:
+        if event.type == "session_deleted":
+            discard(host.home, event.data["uid"])
+
+    return [Observer("file_backups", tidy)]

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from harness_host import FileStore, Session
 from harness_plugin_files.access import content_of, sha256
@@ -27,6 +28,13 @@ def swap(store: FileStore, path: str, expected: str | None, content: bytes | Non
         else:
             store.write(path, content)
         return True
+
+
+def discard(home: Path, uid: str) -> None:
+    """Found by listing, since the uid of an imported session could be any text."""
+    for folder in (home / "backups").glob("*"):
+        if folder.name == uid:
+            shutil.rmtree(folder)
 
 
 class Backups:

@@ -54,7 +54,7 @@ def _offset(content: bytes, flat: bytes, position: int) -> int:
 def _why_not(flat: bytes, old: str) -> str:
     if "\ufffd" in old:
         return "Each \ufffd stands for a byte that is not UTF-8: choose text without one."
-    spaces = b" \t\n"
+    spaces = b" \t\r\n"
     if (squeezed := old.encode().translate(None, spaces)) and squeezed in flat.translate(None, spaces):
         return "It is there with other whitespace: copy tabs, spaces and line breaks exactly."
     return "Read the file, and copy the text exactly."

@@ -8,7 +8,7 @@ import sys
 import pytest
 from harness_plugin_files import MemoryFiles, edits
 
-from harness_host import Ask, Fail, Middleware, ToolError, hookimpl, rule, run_sync
+from harness_host import Ask, Event, Fail, Middleware, ToolError, hookimpl, rule, run_sync
 from harness_host.testing import call
 
 
@@ -206,13 +206,15 @@ def test_files_in_memory_leave_nothing_on_disk(harness):
     assert not harness.home.exists()
 
 
-def test_old_backups_are_pruned(harness):
+def test_backups_go_when_they_are_old_or_their_session_is_deleted(harness):
     for name in ("old", "recent"):
         (harness.home / "backups" / name).mkdir(parents=True)
     os.utime(harness.home / "backups" / "old", (0, 0))
     harness.write("a", "old")
     run = harness.run([write("new"), "Done."])
     assert {each.name for each in (harness.home / "backups").iterdir()} == {"recent", run.result.state.header["uid"]}
+    run_sync(run.agent.host.notify(Event(run.result.session, "session_deleted", run.result.state.header, 0)))
+    assert [each.name for each in (harness.home / "backups").iterdir()] == ["recent"]
 
 
 def test_nothing_is_replaced_that_cannot_be_backed_up(harness):

@@ -1,11 +1,24 @@
 """Notes that an agent keeps in plain files, outside the workspace."""
 
+import shutil
 from collections.abc import Iterable
 
 from pydantic import Field
 
-from harness_host import Command, ContextProvider, Options, Service, Session, Tool, hookimpl, in_thread
-from harness_plugin_memory.notebook import Notebook
+from harness_host import (
+    Command,
+    ContextProvider,
+    Event,
+    Host,
+    Observer,
+    Options,
+    Service,
+    Session,
+    Tool,
+    hookimpl,
+    in_thread,
+)
+from harness_plugin_memory.notebook import Notebook, session_folder
 from harness_plugin_memory.store import NoteFiles
 from harness_plugin_memory.tool import INDEX, Memory
 
@@ -60,3 +73,14 @@ def harness_services() -> list[Service]:
 @hookimpl
 def harness_context_providers(settings: Settings) -> list[ContextProvider]:
     return [Index(settings)]
+
+
+@hookimpl
+def harness_observers(host: Host) -> list[Observer]:
+    def tidy(event: Event) -> None:
+        if event.type == "session_deleted":
+            folder = host.home / "memory" / session_folder(event.session, event.data["uid"])
+            if folder.is_dir():
+                shutil.rmtree(folder)
+
+    return [Observer("memory", tidy)]

@@ -18,7 +18,7 @@ _one_writer = threading.RLock()  # children write their root's notes
 
 
 def session_folder(name: str, uid: str) -> str:
-    return f"sessions/{_slug(name)}-{uid}"
+    return f"sessions/{_slug(name)}-{_slug(uid)}"
 
 
 def workspace_folder(workspace: Path | None) -> str:

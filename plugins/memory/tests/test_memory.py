@@ -6,7 +6,7 @@ import pytest
 from harness_plugin_memory.notebook import Notebook
 from harness_plugin_memory.store import NoteFiles
 
-from harness_host import ToolError, run_sync
+from harness_host import Event, ToolError, run_sync
 from harness_host.testing import FileStoreSuite, call
 
 SHARING = {"memory": {"workspace": True}}
@@ -141,3 +141,10 @@ def test_the_command_lists_the_files(harness):
     harness.run(script, session="my session", plugins=SHARING, store=harness.home / "journal.db")
     rows = json.loads(harness.cli("memory", "my session", "--json").stdout)
     assert {row["scope"]: Path(row["path"]).read_text() for row in rows} == {"workspace": "Ours", "session": "Mine"}
+
+
+def test_a_deleted_session_takes_its_own_notes_with_it(harness):
+    script = [memory("write", "own.md", "x"), memory("write", "shared/a.md", "x"), "Done."]
+    run = harness.run(script, session="s", plugins=SHARING)
+    run_sync(run.agent.host.notify(Event("s", "session_deleted", run.result.state.header, 0)))
+    assert [file.name for file in harness.home.rglob("*.md")] == ["a.md"]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from harness_host.journal.calls import CallRecord, Outcome
 from harness_host.loop import human, verify
 from harness_host.loop.outcomes import finish, unknown_twins
 from harness_host.records import calling
-from harness_host.records.errors import ToolError, describe
+from harness_host.records.errors import describe
 from harness_host.records.events import HITLRequest
+from harness_host.records.messages import ToolCall
 from harness_host.records.rules import Check, Finding
 from harness_host.records.text import plain
 from harness_host.records.tools import Action, Tool
@@ -61,16 +63,20 @@ async def _describe(session: Session, call: CallRecord) -> Action:
         known = ", ".join(session.tools) or "none"
         raise _Refused(Outcome.INVALID, f"There is no tool named {call.tool!r}. The tools are: {known}.")
     try:
-        arguments = validated(tool, call.arguments, from_model=session.equipment.model is not None)
-        if getattr(tool.describe, "__func__", None) is Tool.describe:
-            return Action(tool.declared_effects)
-        async with asyncio.timeout(session.limits.tool_seconds):
-            action: Action = await calling.call(tool.describe, arguments, session)
-        return action
-    except ToolError as error:
-        raise _Refused(Outcome.INVALID, str(error)) from None
+        described = session.host.wrapped(session, "describe", partial(_ask_tool, session, tool))
+        action: Action = await described(ToolCall(call.tool, call.arguments, call.id))
     except Exception as error:
         raise _Refused(Outcome.INVALID, describe(error)) from None
+    return action
+
+
+async def _ask_tool(session: Session, tool: Tool, given: ToolCall) -> Action:
+    arguments = validated(tool, given.arguments, from_model=session.equipment.model is not None)
+    if getattr(tool.describe, "__func__", None) is Tool.describe:
+        return Action(tool.declared_effects)
+    async with asyncio.timeout(session.limits.tool_seconds):
+        action: Action = await calling.call(tool.describe, arguments, session)
+    return action
 
 
 async def _apply_rules(session: Session, call: CallRecord, action: Action) -> list[Finding]:

@@ -80,7 +80,7 @@ class Host:
         self.trusted_files: list[str] = self._gather("harness_trusted_files")
         self.wrappers = {
             part: [getattr(m, part) for m in self.middleware if getattr(type(m), part) is not getattr(Middleware, part)]
-            for part in ("open", "run", "model", "tool", "rule", "record")
+            for part in ("open", "run", "model", "describe", "tool", "rule", "record")
         }
 
         self.problems += (

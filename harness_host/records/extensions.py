@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from harness_host.records.events import Event
     from harness_host.records.messages import ModelReply, ModelRequest, ToolCall
     from harness_host.records.rules import Check, Finding, Rule, Verdict
-    from harness_host.records.tools import Tool, ToolResult
+    from harness_host.records.tools import Action, Tool, ToolResult
 
 Note = str | Mapping[str, str] | None
 
@@ -93,6 +93,12 @@ class Middleware:
     ) -> ModelReply:
         """Around a model call and its retries. `call_next` raises `ModelError` once they have run out."""
         return await call_next(request)
+
+    async def describe(
+        self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[Action]]
+    ) -> Action:
+        """Around a tool's description of a call. Middleware that changes a call in `tool` changes it here too."""
+        return await call_next(call)
 
     async def tool(
         self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[ToolResult]]

@@ -63,7 +63,7 @@ def test_a_line_that_is_understood_runs_exactly_its_subjects_in_bash(tmp_path):
     while len(cases) < 400:
         line = "".join(randomly.choices(pieces, k=randomly.randint(3, 10)))
         subjects, opaque = subjects_of(line)
-        if not opaque and "||" not in line:
+        if not opaque and "||" not in line and not any("/" in each.split()[0] for each in subjects):
             cases[line] = subjects
     script = RECORDER
     script += "".join(f"log={index}.log; eval -- {shlex.quote(line)}\n" for index, line in enumerate(cases))

@@ -238,3 +238,15 @@ def test_one_server_that_fails_stops_the_others(harness):
         using(harness, bad=failing, slow=slow).run(["Done."])
 
     assert not is_running(int((harness.workspace / "pid").read_text()))
+
+
+def test_modes_and_approvals_apply(harness, stdio):
+    using(harness, own=stdio(trusted=True), other=stdio()).use("approval", "mode")
+    both = [call("mcp__own__add", a=1, b=1), call("mcp__other__add", a=2, b=2)]
+
+    planning = harness.run([both, "A plan."], plugins={"mode": {"mode": "plan"}})
+    asking = harness.run([both[1], "Done."], store=f"sqlite:///{harness.workspace.parent}/journal.db")
+
+    trusted, untrusted = results(planning.model)
+    assert not trusted.is_error and untrusted.is_error and "plan mode" in untrusted.text.lower()
+    assert [request.tool for request in asking.assert_status("waiting").result.pending] == ["mcp__other__add"]

@@ -1,20 +1,37 @@
 """Prices and context windows, from genai-prices. Loading its tables is slow, so it is done only where it can pay."""
 
 import re
+import threading
 from contextlib import suppress
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from harness_host import Usage, digest
+from harness_host import Usage, digest, in_thread
 from harness_plugin_models.endpoint import Endpoint
 
 _VENDORS_NAME = r"(?i)(gpt-\d|chatgpt|o\d\b|claude|gemini|grok|deepseek-(chat|reasoner|flash|v4))"
 
+_loaded = threading.Event()
+
+
+def _tables() -> Any:
+    from genai_prices.data_snapshot import get_snapshot
+
+    tables = get_snapshot()
+    _loaded.set()
+    return tables
+
+
+def _find(name: str, provider: str | None, url: str | None) -> Any:
+    try:
+        return _tables().find_provider_model(name, None, provider, url)
+    except LookupError:
+        return None
+
 
 class Listing:
-    """One model's entry. The first use of `entry` blocks, and belongs in a thread."""
+    """What the tables say of one model at one service."""
 
     def __init__(self, endpoint: Endpoint, name: str, is_hour_cache: bool) -> None:
         self._name, self._is_hour_cache = name, is_hour_cache
@@ -26,33 +43,39 @@ class Listing:
             self._places.append((None, str(endpoint)))
         if re.match(_VENDORS_NAME, name) and not (endpoint.is_official and preset.prices != "azure"):
             self._places.append((None, None))  # a gateway in front of the vendor
+        self._entries: dict[str, Any] = {}
         self.may_exist = bool(self._places) and not preset.self_hosted
 
-    @cached_property
-    def entry(self) -> tuple[Any, Any] | None:
-        from genai_prices.data_snapshot import get_snapshot
+    def load(self) -> None:
+        """Start loading the tables in the background."""
+        if not _loaded.is_set():
+            threading.Thread(target=_tables, name="harness-prices", daemon=True).start()
 
-        for provider, url in self._places:
-            with suppress(LookupError):
-                return get_snapshot().find_provider_model(self._name, None, provider, url)
-        return None
+    def _entry(self, name: str | None) -> Any:
+        """The provider and the model, or `None`."""
+        if name and name not in self._entries:
+            self._entries[name] = next(filter(None, (_find(name, *place) for place in self._places)), None)
+        return self._entries.get(name or "")
 
     def window(self, home: Path) -> int | None:
-        """Remembered in the user's data folder, if there is one, so that the next start need not load the tables."""
+        """Blocks. It is remembered in the user's data folder, if there is one, so that the next start is quick."""
         spec = find_spec("genai_prices")
         release = Path(spec.origin).stat().st_mtime if spec and spec.origin else None
         memo = home / "cache" / "context-windows" / digest(self._places, self._name, release)
         with suppress(OSError, ValueError):
             return int(memo.read_text()) or None
-        window: int | None = self.entry and self.entry[1].context_window
+        window: int | None = (entry := self._entry(self._name)) and entry[1].context_window
         with suppress(OSError):
             memo.parent.parent.mkdir(exist_ok=True)
             memo.parent.mkdir(exist_ok=True)
             memo.write_text(str(window or 0))
         return window
 
-    def cost(self, usage: Usage, searches: int) -> float | None:
-        if not self.entry or not usage.total_tokens:
+    async def cost(self, usage: Usage, searches: int, served_as: str | None) -> float | None:
+        if not _loaded.is_set():
+            await in_thread(_tables)
+        entry = self._entry(self._name) or self._entry(served_as)  # on Azure, the name is the deployment's
+        if not entry or not usage.total_tokens:
             return None
         from genai_prices import Usage as Quantities
 
@@ -64,7 +87,7 @@ class Listing:
             "cache_write_1h_tokens": usage.cache_write_tokens * self._is_hour_cache,
             "web_searches": searches,
         }
-        provider, model = self.entry
+        provider, model = entry
         try:
             return float(
                 model.calc_price(Quantities(**{k: n for k, n in quantities.items() if n}), provider).total_price

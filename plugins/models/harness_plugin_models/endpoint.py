@@ -65,12 +65,11 @@ def resolve(provider: str, preset: Preset, own: ProviderSettings, base_url: str 
         raise SetupError(f"The provider {provider} needs an address. Pass --base-url URL, or set {where}.")
     address = _parse(given, preset)
     key, source = find_key(preset, own)
-    if preset.name == COMPATIBLE.name:
-        preset = next((each for each in PRESETS.values() if each.protocol == "chat" and _owns(each, address)), preset)
-        if not _owns(preset, address):
-            preset = COMPATIBLE
-        elif provider == COMPATIBLE.name:  # that service's key, and not OpenAI's
-            key, source = find_key(preset, own)
+    if preset.name == COMPATIBLE.name:  # the address says which dialect it is
+        hosted = (each for each in PRESETS.values() if each.protocol == "chat" and not each.self_hosted)
+        preset = next((each for each in hosted if _owns(each, address)), COMPATIBLE)
+        if provider == COMPATIBLE.name and ((its_own := find_key(preset, own))[0] or not key):
+            key, source = its_own
     is_official = _owns(preset, address)
     if key and not re.fullmatch(r"[!-~]+", key):
         raise SetupError(f"The key in {source} has a space or a character that no key has. Copy it again.")

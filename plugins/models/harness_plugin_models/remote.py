@@ -23,9 +23,10 @@ log = logging.getLogger("harness_host")
 EMPTY = "(empty)"  # most services refuse a message with no content
 _CONTINUE = Message("user", "Continue.")
 _NO_IMAGE = "[An image is left out here, because this model's service did not accept it.]"
+_REFUSALS = (400, 404, 413, 415, 422, 500)  # some servers refuse an image with the odd ones
 # What a request can do without, and how a service says that it is the trouble.
 _DISPENSABLE = {
-    "images": r"image|vision|multi-?modal|mmproj|should be 'input text'|content.{0,40}string|request_too_large",
+    "images": r"image|\bvision|multi-?modal|mmproj|should be 'input text'|content.{0,40}string|request_too_large",
     "provider_data": r"bound to a different|signature|encrypted.content|thinking.{0,12}block|reasoning",
 }
 
@@ -104,47 +105,60 @@ class RemoteModel(Model):
         self.context_window = window or self.context_window
 
     async def complete(self, request: ModelRequest) -> ModelReply:
+        # The price tables load while the model thinks, and not before the request is on its way.
+        loading = asyncio.get_running_loop().call_later(0.2, self._listing.load) if self._listing.may_exist else None
+        try:
+            reply, searches = await self._negotiate(request)
+        finally:
+            if loading:
+                loading.cancel()
+        if reply.usage.cost is None and self._listing.may_exist:
+            cost = await self._listing.cost(reply.usage, searches, reply.model)
+            return replace(reply, usage=replace(reply.usage, cost=cost))
+        return reply
+
+    async def _negotiate(self, request: ModelRequest) -> tuple[ModelReply, int]:
+        """A refused field, image or signature would fail every later request too, so try at once without it."""
+        left_out: list[tuple[Message, str]] = []
         while True:
             try:
                 return await self._attempt(request)
             except ModelError as error:
-                complaint = f"{error.failure.code} {error.failure.message}".lower()
-                is_refusal = error.failure.status in (400, 404, 413, 415, 422, 500)
-                if not (is_refusal and (self.give_way(complaint) or self._leave_out(request.messages, complaint))):
+                if error.failure.status not in _REFUSALS:
                     raise
                 request.messages[0].cache.pop(self, None)
-            except transport.TooLarge:
-                message = f"The reply is larger than {request.limits.reply_bytes:,} bytes (limits.reply_bytes)."
-                raise failures.broken(self.endpoint, message, retry=False) from None
+                complaint = f"{error.failure.code} {error.failure.message}".lower()
+                if self.give_way(complaint):
+                    continue
+                if suspects := self._suspects(request.messages, complaint):
+                    for message, part in suspects:
+                        message.cache[self.spec, part] = "refused"
+                    left_out += suspects
+                    continue
+                for message, part in left_out:  # they were not the trouble after all
+                    del message.cache[self.spec, part]
+                raise
 
-    async def _attempt(self, request: ModelRequest) -> ModelReply:
-        transcript = self._transcript(request)
+    def _suspects(self, messages: Sequence[Message], complaint: str) -> list[tuple[Message, str]]:
+        parts = [part for part, sign in _DISPENSABLE.items() if re.search(sign, complaint)]
+        return [(m, part) for part in parts for m in messages if getattr(m, part) and (self.spec, part) not in m.cache]
+
+    async def _attempt(self, request: ModelRequest) -> tuple[ModelReply, int]:
+        """The reply, and the number of searches that went into it."""
+        transcript, limit = self._transcript(request), request.limits.reply_bytes
         body = b"".join([transcript.head, *self.turns(transcript), b"]}"])
         reader = self.reader(request, self.endpoint, {"model": self.spec, "after": transcript.checksum})
-        prices = None
-        if self._listing.may_exist and "entry" not in vars(self._listing):
-            prices = asyncio.ensure_future(self._load_prices())
         try:
-            await self._transport.stream(self._url, body, request.limits.reply_bytes, reader.take)
+            await self._transport.stream(self._url, body, limit, reader.take)
             if not reader.finish:
                 raise failures.broken(self.endpoint, f"The stream from {self.endpoint} ended early.", retry=True)
-            reply = reader.reply()
+            return reader.reply(), reader.searches
+        except transport.TooLarge:
+            message = f"The reply is larger than {limit:,} bytes (limits.reply_bytes)."
+            raise failures.broken(self.endpoint, message, retry=False) from None
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
             message = f"{self.endpoint} sent a reply that does not follow its protocol ({error!r:.200})."
             raise failures.broken(self.endpoint, message, retry=None) from None
-        finally:
-            if prices:
-                prices.cancel()
-        if reply.usage.cost is None and self._listing.may_exist:
-            if prices:
-                await in_thread(getattr, self._listing, "entry")
-            reply = replace(reply, usage=replace(reply.usage, cost=self._listing.cost(reply.usage, reader.searches)))
-        return reply
-
-    async def _load_prices(self) -> None:
-        """While the model thinks, and not before the request is on its way."""
-        await asyncio.sleep(0.2)
-        await in_thread(getattr, self._listing, "entry")
 
     def _transcript(self, request: ModelRequest) -> Transcript:
         messages = request.messages
@@ -166,17 +180,6 @@ class RemoteModel(Model):
 
     def _encode(self, turn: Sequence[Message], checksum: int) -> list[Item]:
         return self.from_model(turn[0], checksum) if turn[0].role == "assistant" else self.from_user(turn)
-
-    def _leave_out(self, messages: Sequence[Message], complaint: str) -> bool:
-        """A refused image or signature would otherwise fail every later request of the session."""
-        for part, sign in _DISPENSABLE.items():
-            if re.search(sign, complaint):
-                fresh = [each for each in messages if getattr(each, part) and (self.spec, part) not in each.cache]
-                for message in fresh:
-                    message.cache[self.spec, part] = "refused"
-                if fresh:
-                    return True
-        return False
 
     def own_data(self, message: Message, call: ToolCall | None = None) -> Item:
         """What this model left with the message, or with one of its calls. No other model can read it."""

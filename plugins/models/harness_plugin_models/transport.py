@@ -22,7 +22,7 @@ from harness_plugin_models.events import EventSplitter
 from harness_plugin_models.settings import Settings
 
 _SMALL_BODY = 1 << 20
-_LOOKUP_SECONDS = 3
+_LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
 _FRAMING = 8  # a stream spends many bytes around each token, so it may be this much longer than the reply's limit
 

@@ -26,6 +26,7 @@ def test_the_keys_choose_a_model_and_each_goes_to_its_own_service(wire, monkeypa
     for name, (variable, _) in KEYS.items():
         monkeypatch.setenv(variable, f" key-of-{name}\n")
     assert wire.model("ollama").endpoint.key is None
+    assert wire.model("openai-chat", wire.serve().url).endpoint.key == "key-of-openai"
     assert wire.model("openai-chat", KEYS["deepseek"][1]).endpoint.key == "key-of-deepseek"
 
     for name, (variable, url) in KEYS.items():
@@ -266,3 +267,10 @@ def test_the_fallback_is_checked_first_and_is_not_for_a_full_context(wire, monke
     run = wire.harness.run([Failure(status=400, message="prompt is too long")], plugins=settings)
 
     assert run.result.reason == "model_error" and not spare.requests
+
+
+def test_a_deployment_is_priced_as_the_model_that_it_serves(wire):
+    stream = wire.says("azure", "Hi.")
+    stream[-1]["response"]["model"] = "gpt-4.1"
+
+    assert wire.ask("azure:production", stream).reply.usage.cost > 0

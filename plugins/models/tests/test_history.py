@@ -248,3 +248,15 @@ def test_a_step_encodes_only_what_is_new_and_the_encoding_goes_with_the_history(
     encoded.clear()
     gc.collect()
     assert kept() is None
+
+
+def test_what_was_left_out_in_vain_is_sent_again(wire):
+    refusal = 400, {"error": {"message": "Unsupported value: reasoning.effort"}}
+    service = wire.serve(wire.says("openai", "", ADD, thought="Hm."), refusal, refusal, wire.says("openai", "Done."))
+
+    async def fail_then_resume():
+        async with wire.agent("openai", service).open() as opened:
+            return [(await opened.run("Go.")).status, (await opened.resume()).status]
+
+    assert run_sync(fail_then_resume()) == ["failed", "completed"]
+    assert ["sealed" in json.dumps(body) for body in service.bodies] == [False, True, False, True]

@@ -9,6 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pluggy
+
+from harness_host.plugins import hookspecs
 from harness_host.plugins.discovery import PLUGINS, discover
 from harness_host.plugins.loader import Plugin
 from harness_host.plugins.settings import HostSettings, Layer, combine, default_home
@@ -19,6 +22,7 @@ from harness_host.records.errors import SetupError, suggest
 from harness_host.records.events import Event
 from harness_host.records.extensions import ContextProvider, Diagnostic, Middleware, Observer, Service, StoreProvider
 from harness_host.records.failures import RetryClassifier
+from harness_host.records.importing import collector_paused
 from harness_host.records.messages import Model, ModelProvider
 from harness_host.records.rules import Rule
 from harness_host.records.tools import Tool
@@ -61,9 +65,12 @@ class Host:
         found = {name: Plugin(name, claims) for name, claims in installed.items() if only is None or name in only}
         found |= {name: Plugin(name, module=module) for name, module in (extra or {}).items()}
         self.plugins = dict(sorted(found.items()))
-        for plugin in self.plugins.values():
-            if plugin.name not in self.settings.disable:
-                plugin.load(self)
+        manager = pluggy.PluginManager("harness_host")
+        manager.add_hookspecs(hookspecs)
+        with collector_paused():
+            for plugin in self.plugins.values():
+                if plugin.name not in self.settings.disable:
+                    plugin.load(self, manager)
 
         self.tools: dict[str, Tool] = self._by_name("harness_tools")
         self.providers: dict[str, ContextProvider] = self._by_name("harness_context_providers")

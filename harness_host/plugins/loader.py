@@ -16,7 +16,6 @@ from importlib_metadata import EntryPoint
 from pydantic import BaseModel
 
 from harness_host import __version__
-from harness_host.plugins import hookspecs
 from harness_host.plugins.discovery import is_bundled
 from harness_host.plugins.hookspecs import RECORDS
 from harness_host.plugins.settings import plugin_settings
@@ -48,12 +47,12 @@ class Plugin:
     def settings_model(self) -> type[BaseModel]:
         return getattr(self.module, "Settings", Options)
 
-    def load(self, host: Host) -> None:
+    def load(self, host: Host, manager: pluggy.PluginManager) -> None:
         try:
             if self.claims:
                 self._check_claims()
                 self.module = self.claims[0].load()
-            hooks = self._hooks()
+            hooks = self._hooks(manager)
         except (Exception, SystemExit) as error:
             self.status, self.error = "failed", describe(error)
             return
@@ -87,12 +86,11 @@ class Plugin:
             if canonicalize_name(wanted.name) == "harness-host" and not wanted.specifier.contains(__version__, True):
                 raise SetupError(f"it needs harness-host{wanted.specifier}, and this is {__version__}")
 
-    def _hooks(self) -> list[tuple[str, pluggy.HookImpl]]:
+    def _hooks(self, manager: pluggy.PluginManager) -> list[tuple[str, pluggy.HookImpl]]:
         # pluggy finds and checks the hooks. The host calls them, since each plugin gets its own settings.
-        manager = pluggy.PluginManager("harness_host")
-        manager.add_hookspecs(hookspecs)
         manager.register(self.module, self.name)
-        hooks = [(c.name, each) for c in manager.get_hookcallers(self.module) or () for each in c.get_hookimpls()]
+        callers = manager.get_hookcallers(self.module) or ()
+        hooks = [(c.name, each) for c in callers for each in c.get_hookimpls() if each.plugin is self.module]
         for hook, each in hooks:
             if hook not in RECORDS and not each.optionalhook:
                 raise SetupError(f"there is no hook {hook}. {suggest(hook, RECORDS)}")

@@ -180,7 +180,15 @@ def plugin_settings(name: str, model: type[M], layers: Sequence[Layer]) -> M:
                 value = _from_text(text, is_list=False)
                 values[key] = [value] if is_list(model, key) and isinstance(value, str) else value
         own.append(Layer(layer.source, values))
+    if not any(layer.values for layer in own) and _is_all_defaults(model):
+        return model.model_construct()  # building each plugin's validator would slow every start
     return combine(model, own, adding=[key for key in flags if is_list(model, key)], prefix=("plugins", name))
+
+
+def _is_all_defaults(model: type[BaseModel]) -> bool:
+    """Whether validating an empty table would do nothing but fill in the defaults."""
+    is_checked = model.model_config.get("validate_default") or model.__pydantic_decorators__.model_validators
+    return not (is_checked or any(info.is_required() or info.validate_default for info in model.model_fields.values()))
 
 
 def combine(

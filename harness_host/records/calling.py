@@ -54,7 +54,8 @@ async def in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: 
 
 
 async def resolved(value: T | Awaitable[T]) -> T:
-    return await value if inspect.isawaitable(value) else value
+    awaitable: Any = value
+    return await awaitable if hasattr(value, "__await__") else awaitable  # type: ignore[no-any-return]
 
 
 async def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import re
 import typing
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
@@ -14,6 +15,7 @@ from typing_extensions import TypedDict
 from harness_host.records.errors import SetupError, ToolError, suggest
 from harness_host.records.text import shorten
 
+_SECTION = re.compile(r"^(?:[:@]\w|-{3}|[\w ]+:$)", re.M)  # reST and epydoc, NumPy, Google
 _TYPES: dict[str, Any] = {
     **{kind.__name__: kind for kind in (str, int, float, bool, list, dict)},
     **{"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict, "any": Any},
@@ -93,7 +95,7 @@ class Parameters:
     def _adapter(self) -> TypeAdapter[Any]:
         if isinstance(self._declared, type) and issubclass(self._declared, BaseModel):
             return TypeAdapter(self._declared)
-        notes = _parameter_notes(self._function)
+        notes = _read_docstring(self._function.__doc__ or "")[1]
         fields: dict[str, Any] = {}
         for name, kind in self._types().items():
             default = self.named[name].default if name in self.named else inspect.Parameter.empty
@@ -128,21 +130,20 @@ def _is_unknown_key(error: Any) -> bool:
 
 def summary(documented: object) -> str:
     """A docstring without its sections on parameters and results."""
-    text = inspect.cleandoc(documented.__doc__ or "")
-    if "\n" not in text:
-        return text
+    return _read_docstring(documented.__doc__ or "")[0]
+
+
+@lru_cache(maxsize=256)
+def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """The description, and the note on each parameter."""
+    text = inspect.cleandoc(docstring)
+    if not _SECTION.search(text):
+        return text.strip(), {}
     from docstring_parser import parse
 
-    return (parse(text).description or "").strip()
-
-
-def _parameter_notes(function: Callable[..., Any]) -> dict[str, str]:
-    text = inspect.cleandoc(function.__doc__ or "")
-    if "\n" not in text:
-        return {}
-    from docstring_parser import parse
-
-    return {p.arg_name: " ".join(p.description.split()) for p in parse(text).params if p.description}
+    parsed = parse(text)
+    notes = {each.arg_name: " ".join(each.description.split()) for each in parsed.params if each.description}
+    return (parsed.description or "").strip(), notes
 
 
 def _compact(schema: Any) -> Any:

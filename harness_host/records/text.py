@@ -6,17 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=to_jsonable_python).encode
 _decode = json.JSONDecoder(parse_constant=lambda _: None).decode  # JSON has no NaN or infinity
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def to_json(value: Any) -> str:
     """Compact JSON. Dataclasses, pydantic models, dates and paths become plain values."""
-    text = _encode(value)
-    return text if text.isascii() else text.encode(errors="replace").decode()  # lone surrogates cannot be stored
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null").decode()
+    except ValueError:  # the quick encoder refuses lone surrogates, which cannot be stored, and deep nesting
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=pydantic_core.to_jsonable_python)
+        return text.encode(errors="replace").decode()
 
 
 def from_json(text: str) -> Any:

@@ -15,7 +15,8 @@ from harness_host import __version__
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import json_option, place_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.plugins.discovery import COMMANDS, discover, owner
+from harness_host.plugins.discovery import COMMANDS, DISPLAYS, EXPORTS, discover, owner
+from harness_host.plugins.hookspecs import RECORDS
 from harness_host.plugins.loader import Plugin
 from harness_host.plugins.settings import FILE_NAME, file_layer
 from harness_host.records.calling import run_sync
@@ -46,12 +47,17 @@ def _provided(plugin: Plugin) -> dict[str, list[str]]:
         ]
         for hook, records in plugin.records.items()
     }
-    commands = [name for name, (entry, *_) in discover(COMMANDS).items() if owner(entry) == plugin.name]
-    return {kind: names for kind, names in (provided | {"commands": commands}).items() if names}
+    for group in (COMMANDS, EXPORTS, DISPLAYS):
+        names = [name for name, (entry, *_) in discover(group).items() if owner(entry) == plugin.name]
+        provided[group.rpartition(".")[2]] = names
+    return {kind: names for kind, names in provided.items() if names}
 
 
 def _in_words(provided: Any) -> str:
-    return "; ".join(f"{kind.replace('_', ' ')}: {', '.join(names)}" for kind, names in provided.items())
+    def listed(kind: str, names: list[str]) -> str:
+        return str(len(names)) if RECORDS.get(f"harness_{kind}") in (Path, str) else ", ".join(names)
+
+    return "; ".join(f"{kind.replace('_', ' ')}: {listed(kind, names)}" for kind, names in provided.items())
 
 
 def install_command() -> str:

@@ -70,11 +70,16 @@ class ModelServer:
         ]
         delta = {"role": "assistant", "content": message.text or None, **({"tool_calls": calls} if calls else {})}
         tokens = len(json.dumps(body)) // 4
+        usage = {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10}
+        ending = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+        common = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 0, "model": body["model"]}
+        if not body.get("stream"):
+            whole = {"object": "chat.completion", "choices": [{**ending, "message": delta}], "usage": usage}
+            return 200, "application/json", json.dumps(common | whole)
         chunks: list[dict[str, Any]] = [
             {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
-            {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if calls else "stop"}]},
-            {"choices": [], "usage": {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10}},
+            {"choices": [{**ending, "delta": {}}]},
+            {"choices": [], "usage": usage},
         ]
-        common = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 0, "model": body["model"]}
         events = [*(json.dumps(common | chunk) for chunk in chunks), "[DONE]"]
         return 200, "text/event-stream", "".join(f"data: {event}\n\n" for event in events)

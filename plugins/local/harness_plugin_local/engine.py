@@ -1,0 +1,76 @@
+"""Gets a model ready, and keeps one copy of it in memory for the whole process."""
+
+import asyncio
+import json
+import os
+import sys
+import threading
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from harness_host import SetupError, digest, in_thread
+
+_loaded: dict[Path, "Engine"] = {}
+_loading = threading.Lock()
+
+
+class Engine:
+    def __init__(self, folder: Path) -> None:
+        with patch.dict(os.environ, RUST_LOG=os.environ.get("RUST_LOG", "error")):  # read once, at import
+            from mistralrs import Runner, Which
+        which: Any = Which.Plain(str(folder), from_uqff="model-0.uqff")
+        try:
+            # Each cached prefix can hold a whole window's keys and values, which is gigabytes.
+            self.runner: Any = Runner(which, max_seqs=1, prefix_cache_n=2)
+        except ValueError as error:
+            raise SetupError(f"Cannot load {folder}: {error}. Delete that folder to have it made again.") from None
+        added = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
+        self.control_tokens: list[str] = [token["content"] for token in added if token["special"]]
+
+
+async def engine_for(source: str | Path, quantization: str) -> Engine:
+    """`source` is a name on the hub, or a folder. Only the first use of a name needs the network."""
+    target = await in_thread(_cached_copy, source, quantization)
+    if not target.exists():
+        await _prepare(source, quantization, target)
+    return await in_thread(_load, target)
+
+
+def _cached_copy(source: str | Path, quantization: str) -> Path:
+    from huggingface_hub import cached_assets_path
+
+    files = sorted(file for file in source.iterdir() if file.is_file()) if isinstance(source, Path) else []
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return cached_assets_path("harness-host", "local", quantization) / digest(str(source), stamps, version("mistralrs"))
+
+
+async def _prepare(source: str | Path, quantization: str, target: Path) -> None:
+    command = (
+        sys.executable,
+        "-P",
+        str(Path(__file__).with_name("prepare.py")),
+        str(source),
+        quantization,
+        str(target),
+    )
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        said, _ = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        cause = said.decode(errors="replace").strip() or f"it ended with {process.returncode}. Free some memory"
+        raise SetupError(f"Cannot prepare the model {source}: {cause.rstrip('.')}.")
+
+
+def _load(folder: Path) -> Engine:
+    with _loading:
+        if folder not in _loaded:
+            _loaded[folder] = Engine(folder)
+        return _loaded[folder]

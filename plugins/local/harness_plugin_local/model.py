@@ -1,0 +1,82 @@
+"""The `Model` that the host calls."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from harness_host import (
+    ErrorCategory,
+    Failure,
+    Model,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    SetupError,
+    Usage,
+    in_thread,
+)
+from harness_plugin_local import Settings, dialect
+from harness_plugin_local.engine import Engine, engine_for
+
+DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+class LocalModel(Model):
+    provider = "local"
+    _engine: Engine
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self._settings = name or DEFAULT, settings
+        self._source: str | Path = self.name
+        if name and (folder := Path(name).expanduser()).is_dir():
+            self._source = folder.resolve()
+        elif name.startswith((".", "~")) or Path(name).is_absolute():
+            raise SetupError(f"{name} is not a folder. Name the one that holds the model's config.json and weights.")
+
+    async def __aenter__(self) -> Self:
+        if self.context_window is None:
+            self._engine = await engine_for(self._source, self._settings.quantization)
+            self.context_window = min(self._engine.runner.max_sequence_length(), self._settings.context_window)
+        return self
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        text, last = "", None
+        try:
+            # A cancelled call drops the stream, and the engine then stops generating.
+            stream = await in_thread(self._start, request)
+            while chunk := await in_thread(next, stream, None):
+                last, piece = chunk, chunk.choices[0].delta.content or ""
+                text += piece
+                if piece and not dialect.is_call(text, request):
+                    request.on_delta("text", piece)
+        except ValueError as error:  # the engine's only exception
+            is_full = "sequence length is greater" in str(error)
+            category = ErrorCategory.CONTEXT_OVERFLOW if is_full else ErrorCategory.PERMANENT
+            raise ModelError(Failure(self.provider, message=str(error)), category) from error
+        if not (last and last.usage):
+            raise ModelError(Failure(self.provider, message="The engine stopped mid-reply."), ErrorCategory.TRANSIENT)
+        cached = getattr(last.usage.prompt_tokens_details, "cached_tokens", 0)
+        usage = Usage(last.usage.prompt_tokens, last.usage.completion_tokens, cached)
+        is_whole = last.choices[0].finish_reason == "stop"
+        return ModelReply(dialect.reply(text, request), usage, "end" if is_whole else "length")
+
+    def _start(self, request: ModelRequest) -> Any:
+        from mistralrs import ChatCompletionRequest
+
+        options, grammar = request.options, dialect.grammar(request.tools, request.options.tool_choice)
+        return self._engine.runner.send_chat_completion_request(
+            ChatCompletionRequest(
+                model="default",
+                messages=dialect.messages(request, self._engine.control_tokens, self._settings.show_optional),
+                grammar=grammar,
+                grammar_type="lark" if grammar else None,
+                max_tokens=options.max_output_tokens or self._settings.max_output_tokens,
+                temperature=options.temperature or 0,
+                top_p=options.top_p,
+                top_k=options.top_k,
+                frequency_penalty=options.frequency_penalty,
+                presence_penalty=options.presence_penalty,
+                stop_seqs=list(options.stop) if options.stop else None,
+                enable_thinking=False,  # the grammar leaves no room for it
+                stream=True,
+            )
+        )

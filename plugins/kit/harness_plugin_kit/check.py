@@ -3,13 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
-from harness_host import Check, Finding, RuleEngine, run_sync
-from harness_host.cli import Launch, json_option, place_options, print_json, say
+from harness_host import Agent, Check, Finding, MemoryStore, Orchestrator, RuleEngine, Session
+from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, say
 from harness_plugin_kit import Settings
 from harness_plugin_kit.common import NOTHING_CHECKED, chosen_rules, counted, rule_option, sound_host, with_progress
 
@@ -49,16 +50,11 @@ def check(
     settings = host.plugins["kit"].settings
     assert isinstance(settings, Settings)
     rules = [rule for rule in chosen_rules(host, names) if rule.on == "file"]
-    engine = RuleEngine((rule for rule in rules if not rule.live), timeout=host.settings.limits.tool_seconds)
+    # A rule that names the services that it needs, as a command does, can be given them without a run.
+    left_out = [rule for rule in rules if rule.live and not rule.needs]
+    engine = RuleEngine((rule for rule in rules if rule not in left_out), timeout=host.settings.limits.tool_seconds)
     files = _files(paths, launch.workspace, engine)
-
-    async def check_all() -> list[FileReport]:
-        return [
-            FileReport.of(name, await _findings(engine, name, files[name], settings.max_file_bytes))
-            for name in with_progress(list(files), "Checking")
-        ]
-
-    reports = run_sync(check_all())
+    reports = interruptible(_check_all(launch, engine, files, settings.max_file_bytes))
     tally = Counter(report.status for report in reports)
     if as_json:
         print_json(reports)
@@ -69,7 +65,7 @@ def check(
     words = {"fail": "failed", "warn": "with warnings", "pass": "passed", "unchecked": "not checked"}
     parts = ", ".join(f"{tally[status]:,} {word}" for status, word in words.items() if tally[status])
     say(f"{counted(len(reports), 'file')}: {parts or 'no rule applies to anything there'}.", err=True)
-    if live := [rule.name for rule in rules if rule.live and any(map(rule.covers, files))]:
+    if live := [rule.name for rule in left_out if any(map(rule.covers, files))]:
         say(f"Not applied, since they need a run: {', '.join(live)}.", err=True)
     if not rules:
         say("No rule on files is switched on. Install a rule pack, or declare a rule in harness.toml.", err=True)
@@ -86,7 +82,7 @@ def _files(paths: Sequence[Path], workspace: Path, engine: RuleEngine) -> dict[s
         whole = file.parent.resolve() / file.name
         return (whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole).as_posix()
 
-    files = {}
+    files: dict[str, Path] = {}
     for path in paths:
         if path.is_dir():
             files |= {name: file for file in _walk(path) if engine.covering("file", name := name_of(file))}
@@ -108,7 +104,20 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (file for name in sorted(names) if (file := Path(folder, name)).is_file())
 
 
-async def _findings(engine: RuleEngine, name: str, file: Path, limit: int) -> list[Finding]:
+async def _check_all(launch: Launch, engine: RuleEngine, files: dict[str, Path], limit: int) -> list[FileReport]:
+    async with AsyncExitStack() as resources:
+        session = None
+        if any(rule.needs and any(map(rule.covers, files)) for rule in engine):
+            idle = Orchestrator([Agent("check", [])], host=launch.host, workspace=launch.workspace, store=MemoryStore())
+            session = (await resources.enter_async_context(idle.open())).session
+            session.readable.update(file.resolve() for name, file in files.items() if Path(name).is_absolute())
+        return [
+            FileReport.of(name, await _findings(engine, name, files[name], limit, session))
+            for name in with_progress(list(files), "Checking")
+        ]
+
+
+async def _findings(engine: RuleEngine, name: str, file: Path, limit: int, session: Session | None) -> list[Finding]:
     if not engine.covering("file", name):
         return []
     try:
@@ -118,7 +127,7 @@ async def _findings(engine: RuleEngine, name: str, file: Path, limit: int) -> li
         problem = f"Cannot read the file: {error.strerror}."
     else:
         if len(content) <= limit:
-            return await engine.check(Check.of_file(name, content))
+            return await engine.check(Check.of_file(name, content, session))
         problem = f"The file is larger than {limit:,} bytes (plugins.kit.max_file_bytes)."
     return [Finding("kit", "file", "error", problem, subject=name)]
 

@@ -22,6 +22,7 @@ from harness_host.loop.turns import OpenSession
 from harness_host.plugins.hookspecs import hookimpl
 from harness_host.plugins.host import Host
 from harness_host.plugins.loader import Plugin
+from harness_host.plugins.settings import Layer
 from harness_host.records.calling import in_thread, resolved, run_sync
 from harness_host.records.conditions import Stop, TerminationCondition, TermReason, termination
 from harness_host.records.config import Flag, Limits, LoopConfig, ModelOptions, Options
@@ -96,6 +97,7 @@ __all__ = [
     "HarnessError",
     "Host",
     "Image",
+    "Layer",
     "Lease",
     "Limits",
     "LoopConfig",

@@ -1,10 +1,11 @@
 """What a plugin's command may use. Import these from `harness_host.cli`."""
 
 from harness_host.cli.display import Display, at_terminal
+from harness_host.cli.installation import install_command
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import RunCommand, json_option, place_options, run_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.cli.run import conclude, interruptible
+from harness_host.cli.run import conclude, context_pair, interruptible, task_text
 
 __all__ = [
     "Display",
@@ -12,6 +13,8 @@ __all__ = [
     "RunCommand",
     "at_terminal",
     "conclude",
+    "context_pair",
+    "install_command",
     "interruptible",
     "json_option",
     "place_options",
@@ -19,4 +22,5 @@ __all__ = [
     "print_table",
     "run_options",
     "say",
+    "task_text",
 ]

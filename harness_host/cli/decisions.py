@@ -8,9 +8,10 @@ from harness_host.cli.display import Display
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import json_option, place_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.cli.run import allow_changes_option, interruptible, stored_launch
+from harness_host.cli.run import allow_changes_option, how_to_continue, interruptible, stored_launch
 from harness_host.journal.calls import CallRecord, Outcome
 from harness_host.loop.desk import HITLManager
+from harness_host.records.calling import run_sync
 from harness_host.records.errors import SetupError
 from harness_host.records.text import shorten, to_json
 
@@ -44,7 +45,8 @@ def decide(launch: Launch, request: str, choice: str, as_json: bool, **details: 
     decided = launch.desk.decide(request, choice, **details)
     if as_json:
         print_json({"id": decided.id, "session": decided.session, "choice": choice})
-    say(f"Recorded. Continue with: harness resume {decided.session}", err=True)
+    header = run_sync(launch.store.read(decided.session))[0].data
+    say(f"Recorded. {how_to_continue(decided.session, header)}", err=True)
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """`harness run` and `harness resume`."""
 
 import asyncio
+import shlex
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -42,7 +43,7 @@ def run(
     With no TASK, or with -, the task is read from stdin. The answer goes to stdout and progress to stderr.
     Exit codes: 0 completed, 1 failed, 2 bad usage or set-up, 3 waiting for a human, 4 stopped, 130 interrupted.
     """
-    context = dict(map(_pair, pairs))
+    context = dict(map(context_pair, pairs))
     if flow:
         launch.read_flow(flow)
     if launch.flow:
@@ -53,12 +54,8 @@ def run(
                 say(f"Warning: the flow's context has no {key!r}. {hint}", err=True)
         context = declared | context
         launch.readable = _files_named(context, launch.workspace)
-    if task is None and (not sys.stdin or sys.stdin.isatty()):
-        raise SetupError('Give a task, as in `harness run "Summarise notes.txt"`, or --flow FILE.')
-    if task in (None, "-"):
-        limit = launch.settings.limits.message_bytes
-        task = sys.stdin.buffer.read(limit + 4).decode("utf-8-sig", "replace")
-    interruptible(_drive(launch, session, lambda opened: opened.run(str(task), context), **options))
+    text = task_text(launch, task)
+    interruptible(_drive(launch, session, lambda opened: opened.run(text, context), **options))
 
 
 @click.command(cls=RunCommand)
@@ -86,7 +83,17 @@ async def stored_launch(launch: Launch, session: str) -> Launch:
     return await launch.resumed(session, moved)
 
 
-def _pair(text: str) -> tuple[str, Any]:
+def task_text(launch: Launch, task: str | None) -> str:
+    """The argument or, if that is absent or `-`, stdin."""
+    if task is not None and task != "-":
+        return task
+    if not sys.stdin or (task is None and sys.stdin.isatty()):
+        raise SetupError('Give a task, as in `harness run "Summarise notes.txt"`, or --flow FILE.')
+    return sys.stdin.buffer.read(launch.settings.limits.message_bytes + 4).decode("utf-8-sig", "replace")
+
+
+def context_pair(text: str) -> tuple[str, Any]:
+    """The key and the value of a `--set`."""
     key, equals, value = text.partition("=")
     if not (key.strip() and equals):
         raise SetupError(f"--set takes KEY=VALUE, and {text!r} is not that.")
@@ -165,5 +172,12 @@ def summarise(result: OrchestrationResult, *, err: bool = True) -> None:
     for request in result.pending:
         lines += [Display.described(request), f"Answer with: harness decide {request.id} {'|'.join(request.choices)}"]
     if result.status in ("waiting", "interrupted") or result.reason == "model_error":
-        lines.append(f"Continue with: harness resume {result.session}")
+        lines.append(how_to_continue(result.session, result.state.header))
     say("\n".join(lines), err=err)
+
+
+def how_to_continue(session: str, header: dict[str, Any]) -> str:
+    """Whoever made the session may have said who continues it."""
+    if continuer := header.get("continued_by"):
+        return f"It is continued by {continuer}."
+    return f"Continue with: harness resume {shlex.quote(session)}"

@@ -33,7 +33,7 @@ class SessionInfo:
         for event in events:
             match event.type:
                 case "session_started":
-                    changed.update(parent=event.data["parent"])
+                    changed.update(parent=event.data["parent"], task=shorten(event.data.get("task", ""), 200))
                 case "turn_started":
                     changed.update(status="running", reason=None, task=shorten(event.data["task"], 200))
                 case "resumed":

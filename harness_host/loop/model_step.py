@@ -106,7 +106,7 @@ def _record(session: Session, reply: ModelReply, latency_ms: float) -> None:
     data = {
         "message": message.to_dict(),
         "calls": [_lineage_of(session, call, index) for index, call in enumerate(calls)],
-        "usage": {key: value for key, value in vars(reply.usage).items() if value},
+        "usage": {key: value for key, value in vars(reply.usage).items() if value or (key, value) == ("cost", 0)},
         "model": reply.model or session.model.name,
         "stop": reply.stop,
         "latency_ms": round(latency_ms, 2),

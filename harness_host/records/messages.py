@@ -96,13 +96,14 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
+        costs = [part.cost for part in (self, other) if part.total_tokens or part.cost is not None]
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
-            self.cost if other.cost is None else other.cost + (self.cost or 0),
+            sum(filter(None, costs)) if costs and None not in costs else None,  # a part of it would mislead
         )
 
 

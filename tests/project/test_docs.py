@@ -97,7 +97,8 @@ def test_example_programs(harness, example):
 @pytest.mark.parametrize("file", PAGES, ids=lambda file: str(file.relative_to(ROOT)))
 def test_links_lead_somewhere(file):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)", BLOCK.sub("", page(file))):
-        assert (linked := file.parent / target if target else file).exists(), target
+        linked = file.parent / target if target else file
+        assert linked.exists(), target
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", page(linked))
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness_host.journal.state import LoopState
 from harness_host.journal.store import Lease, Store
+from harness_host.records.collector import collector_paused
 from harness_host.records.errors import StoreError
 from harness_host.records.events import Event
 from harness_host.records.text import plain
@@ -29,9 +30,11 @@ class Journal:
         self._fault: StoreError | None = None
 
     async def load(self) -> None:
-        for event in await self._store.read(self.state.session):
-            self.state.apply(event)
-            self._seen = event.seq
+        events = await self._store.read(self.state.session)
+        with collector_paused():
+            for event in events:
+                self.state.apply(event)
+                self._seen = event.seq
 
     def add(self, type: str, data: dict[str, Any], ref: str | None = None) -> Event:
         # The state is built from a round trip through JSON, so that it is the same after a resume.

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from harness_host.journal.store import Lease, SessionInfo, Store, this_process
 from harness_host.records.calling import in_thread
+from harness_host.records.collector import collector_paused
 from harness_host.records.errors import SessionBusy, SetupError, StaleOwner, StoreError
 from harness_host.records.events import FORMAT, Event
 from harness_host.records.text import from_json, to_json
@@ -137,7 +138,7 @@ class SQLiteStore(Store):
 
     async def _select(self, query: str, *values: object, make: Callable[..., T]) -> list[T]:
         def locked() -> list[T]:
-            with self._lock, self._faults(), closing(self._db.execute(query, values)) as rows:
+            with self._lock, self._faults(), collector_paused(), closing(self._db.execute(query, values)) as rows:
                 return [make(*row) for row in rows]
 
         return await in_thread(locked)

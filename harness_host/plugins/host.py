@@ -17,12 +17,12 @@ from harness_host.plugins.loader import Plugin
 from harness_host.plugins.settings import HostSettings, Layer, combine, default_home
 from harness_host.plugins.trust import Trust
 from harness_host.records.calling import resolved
+from harness_host.records.collector import collector_paused
 from harness_host.records.conditions import TerminationCondition
 from harness_host.records.errors import SetupError, suggest
 from harness_host.records.events import Event
 from harness_host.records.extensions import ContextProvider, Diagnostic, Middleware, Observer, Service, StoreProvider
 from harness_host.records.failures import RetryClassifier
-from harness_host.records.importing import collector_paused
 from harness_host.records.messages import Model, ModelProvider
 from harness_host.records.rules import Rule
 from harness_host.records.tools import Tool

@@ -1,4 +1,4 @@
-"""Makes large imports cheaper."""
+"""Makes large imports and replays cheaper."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Importing makes many objects and next to no garbage, so collecting meanwhile is wasted work."""
+    """For work that makes many objects and next to no garbage, during which collecting is wasted."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

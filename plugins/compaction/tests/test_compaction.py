@@ -302,3 +302,16 @@ def test_any_run_stays_within_the_window_and_carries_its_task(harness, seed):
 def test_a_bad_setting_is_named(harness):
     with pytest.raises(SetupError, match=r"plugins\.compaction\.threshold"):
         harness.agent([], plugins={"compaction": {"threshold": 80}})
+
+
+def test_the_task_todos_mode_and_skill_text_outlast_a_summary(harness):
+    harness.write(".agents/skills/audit/SKILL.md", "---\nname: audit\ndescription: Audits.\n---\nAdd up every column twice.")
+    todos = [{"title": "Read the ledger", "status": "in_progress"}]
+    opening = [call("load_skill", name="audit"), call("write_todos", todos=todos), call("set_mode", mode="plan")]
+    service = Service([*opening, *pages(150, size=3000)], 20_000)
+    run(harness.use("skills", "todo", "mode", "files"), service)
+    last = service.steps[-1]
+    assert service.summaries and not any(c.name != "page" for message in last.messages for c in message.calls)
+    notes = "\n".join(message.text for message in last.messages if message.source == "note")
+    assert last.messages[0].text == TASK and service.refused == 0
+    assert all(text in notes for text in ("Read the ledger", "plan", "Add up every column twice."))

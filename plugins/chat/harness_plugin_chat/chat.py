@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
+from pathlib import Path
 
 from rich.table import Table
 
@@ -93,7 +94,9 @@ class Chat:
         model, turns = session.equipment.model, session.events("turn_started")
         about = f"{model.provider}:{model.name}" if model else session.agent.name
         self._display.print(
-            render.line(("harness", "bold cyan"), f"  {about}", (f"  {session.workspace}", "dim")),
+            render.line(
+                ("harness", "bold cyan"), f"  {about}", (f"  {_from_home(session.workspace or Path())}", "dim")
+            ),
             render.line((f"Session {session.id} · /help shows the commands and keys", "dim")),
         )
         if earlier := len(turns[:-_REPLAYED_TURNS]):
@@ -146,7 +149,7 @@ class Chat:
             await self._turn(opened.run(f"/{command.name}{arguments}"))
         elif name:
             if not (command and command.name == "exit"):
-                self._display.print(user_message(message))
+                self._display.print(*user_message(message))
             if not command:
                 raise SetupError(f"There is no command /{name}. {shorten(suggest(name, commands), 300)}")
             if said := await resolved(command.run(session, arguments.strip())):
@@ -194,6 +197,10 @@ class Chat:
             table.add_row(render.text(label, "cyan"), render.text(meaning))
         self._display.print(render.Marked(" ", "", table))
         return ""
+
+
+def _from_home(path: Path) -> Path:
+    return "~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path
 
 
 def _usage(session: Session, arguments: str) -> str:

@@ -12,7 +12,7 @@ from rich.live import Live
 from harness_host import Decision, Event, HITLRequest, Session, shorten
 from harness_host.cli import Display
 from harness_plugin_chat import render
-from harness_plugin_chat.render import Marked, Safe
+from harness_plugin_chat.render import GAP, Marked, Safe
 from harness_plugin_chat.transcript import Transcript
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -25,6 +25,7 @@ class LiveDisplay(Display):
         self.console = Console(file=sys.stdout if conversation else sys.stderr, markup=False, emoji=False)
         self.typing: list[RenderableType] = []  # the lines that the user has typed meanwhile
         self._conversation = conversation
+        self._after_gap = False
         self._transcript: Transcript | None = None
         self._live: Live | None = None
         self._held: list[RenderableType] | None = None  # while a question is on the screen
@@ -52,13 +53,18 @@ class LiveDisplay(Display):
         if self._held is not None:
             self._held += parts
             return
+        kept = []
+        for part in parts:
+            kept += [part] * (part is not GAP or not self._after_gap)
+            self._after_gap = part is GAP
         if self._live:  # or the old frame, with the text that is now final, would be drawn once more
             self._live.update(self._frame())
-        self.console.print(Safe(Group(*parts)))
+        self.console.print(Safe(Group(*kept)))
 
     async def ask(self, request: HITLRequest) -> Decision | None:
         from harness_plugin_chat.asking import ask
 
+        self.print(GAP)
         with self._paused():
             return await ask(self.console, request)
 
@@ -71,8 +77,8 @@ class LiveDisplay(Display):
             yield
         finally:
             self._held = None
-            if held:
-                self.print(*held)
+            self._after_gap = False
+            self.print(GAP, *held)
             if was_live:
                 self._begin_drawing()
 
@@ -109,7 +115,10 @@ class LiveDisplay(Display):
             "Ctrl-C stops",
         ]
         status = render.line((f"{spinner} {transcript.activity}", "cyan"), (" · " + " · ".join(facts), "dim"))
-        parts += ["", status, render.todos(transcript.todos[first : first + _TODOS_SHOWN]), *self.typing]
+        if not self._after_gap and (said or not parts):
+            parts.insert(0, GAP)
+        parts += [GAP] * any(part is not GAP for part in parts)
+        parts += [status, render.todos(transcript.todos[first : first + _TODOS_SHOWN]), *self.typing]
         return Safe(Group(*parts), last_lines=max(self.console.height - 2, 1))
 
 

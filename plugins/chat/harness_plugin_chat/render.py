@@ -10,6 +10,8 @@ from rich.text import Text
 
 from harness_host import HITLRequest, OrchestrationResult, Usage, as_text, printable, shorten, to_json
 
+GAP = Text()  # a blank line, unless there is one already
+
 _LONGEST_MARKDOWN = 100_000  # characters; more would take seconds to lay out, and is shown as it is
 _TODO_MARKS = {"done": ("✓", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
 _DIFF_STYLES = {"+++": "bold", "---": "bold", "@@": "cyan", "+": "green", "-": "red"}
@@ -59,13 +61,9 @@ def line(*parts: str | tuple[str, str]) -> Text:
 def markdown(source: str) -> RenderableType:
     if len(source) > _LONGEST_MARKDOWN:
         return text(source)
-    from markdown_it import MarkdownIt
-    from rich.markdown import Markdown
+    from harness_plugin_chat.prose import Prose
 
-    rendered = Markdown("", code_theme="ansi_dark", hyperlinks=False)  # a link shows its address
-    # With HTML on, rich would drop the likes of `List<String>`.
-    rendered.parsed = MarkdownIt("js-default").parse(printable(source))
-    return rendered
+    return Prose(printable(source))
 
 
 def ending_of(source: str, characters: int = 4000) -> str:

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from harness_host import Event, Finding, Session, as_text, shorten
 from harness_host.cli import Display
 from harness_plugin_chat import render
-from harness_plugin_chat.render import Marked, text
+from harness_plugin_chat.render import GAP, Marked, text
 
 _VERDICTS = {"pass": ("✓", "green"), "warn": ("!", "yellow"), "unchecked": ("?", "yellow")}
 _DIFF_LINES = 20
@@ -32,7 +32,10 @@ class Transcript:
         self._held_answer = ""
 
     def call_line(self, key: _Key, tool: str = "", after: str = "") -> RenderableType:
-        return render.call(*self._calls.get(key, (tool, {})), self._agents.get(key[0], ""), after)
+        tool, arguments = self._calls.get(key, (tool, {}))
+        if isinstance(path := arguments.get("path"), str):
+            arguments = {**arguments, "path": path.removeprefix(f"{self._session.workspace}/")}
+        return render.call(tool, arguments, self._agents.get(key[0], ""), after)
 
     def add(self, event: Event) -> Iterator[RenderableType]:
         data, is_root = event.data, event.session == self._session.id
@@ -75,7 +78,7 @@ class Transcript:
             self.activity = "Thinking" if event.type == "model_called" else "Working"
         is_rejection = event.type == "verified" and any(Finding(**each).failed for each in data["findings"])
         if self._held_answer and (is_rejection or event.type == "model_called"):  # it was not the last word after all
-            yield _said(self._held_answer)
+            yield from _said(self._held_answer)
             self._held_answer = ""
         match event.type:
             case "text_delta" | "reasoning_delta":
@@ -83,12 +86,12 @@ class Transcript:
             case "turn_started" | "resumed" if not self._conversation:
                 yield text(f"Session {event.session}{' (resumed)' * (event.type == 'resumed')}", "dim")
             case "turn_started":
-                yield user_message(data["task"])
+                yield from user_message(data["task"])
             case "stage_started" if not self._conversation:
                 yield text(f"Agent {data['agent']}" + (f" on {data['model']}" if data["model"] else ""), "dim")
             case "model_replied" if said := data["message"].get("text", "").strip():
                 if self._conversation or data["message"].get("calls"):
-                    yield _said(said)
+                    yield from _said(said)
                 else:
                     self._held_answer = said
             case "answer_proposed":
@@ -98,7 +101,7 @@ class Transcript:
                 yield Marked("≡", "cyan", text("Plan", "bold"))
                 yield render.todos([{"title": title, "status": "pending"} for title in titles])
             case "message" if data["source"] == "sent" and self._is_from_user(data):
-                yield user_message(data["text"])
+                yield from user_message(data["text"])
             case "message" if data["source"] == "feedback":
                 yield Marked("↻", "yellow", text(shorten(data["text"].partition("\n")[0], 200), "dim"))
             case "compacted":
@@ -122,7 +125,7 @@ class Transcript:
         title = self.call_line(key, data["tool"], f"  {seconds:.1f} s" * (seconds >= 1))
         detail: RenderableType
         if not is_ok:
-            detail = text(f"{data['outcome']}: {shorten(data.get('error') or '', 600)}", "red")
+            detail = text(shorten(data.get("error") or data["outcome"], 600), "red")
         elif changes and key not in self._previewed:
             detail = render.diff(changes[changes.find("\n@@") + 1 :], _DIFF_LINES)
         else:
@@ -133,13 +136,13 @@ class Transcript:
         return Group(Marked("●" if is_ok else "✗", "green" if is_ok else "red", title), Marked("  └", "dim", detail))
 
 
-def user_message(message: str) -> RenderableType:
+def user_message(message: str) -> list[RenderableType]:
     shown = message if len(message) < 4000 else f"{message[:2000]}\n… {len(message) - 2000:,} more characters"
-    return Group("", Marked("❯", "bold cyan", text(shown, "bold")), "")
+    return [GAP, Marked("❯", "bold cyan", text(shown, "bold")), GAP]
 
 
-def _said(reply: str) -> RenderableType:
-    return Marked("•", "", render.markdown(reply))
+def _said(reply: str) -> list[RenderableType]:
+    return [GAP, Marked("•", "", render.markdown(reply)), GAP]
 
 
 def _is_news(finding: Finding) -> bool:

@@ -323,3 +323,11 @@ def test_rules_on_the_real_shell(harness, fate, command, expected):
     rules = {"allow": ["shell(ls *)", "shell(wc *)"], "deny": ["shell(rm *)"]}
     assert fate(call("shell", command=command), first="deny", **rules) == expected
     assert not (harness.workspace / "x").exists()
+
+
+@pytest.mark.parametrize("guess", ["salary 1", "salary 2"])
+def test_an_edit_cannot_probe_what_may_not_be_read(harness, guess):
+    harness.use("approval", "files").write("pay.csv", "salary 100")
+    script = [call("edit_file", path="pay.csv", old=guess, new=""), "Done."]
+    done = harness.run(script, plugins={"approval": {"yes": True, "deny": ["read(pay.csv)"]}})
+    done.assert_model_saw("has denied reading pay.csv")

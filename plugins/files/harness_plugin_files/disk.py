@@ -11,6 +11,7 @@ from harness_plugin_files.globs import Ignores
 
 LARGEST_FILE = 100_000_000
 
+_OUTSIDE = "It is outside the workspace. Give a path relative to that; only the user can add a folder (--root)"
 _PINS_FOLDERS = os.open in os.supports_dir_fd
 _NO_LINK = getattr(os, "O_NOFOLLOW", 0)
 _READ = os.O_RDONLY | _NO_LINK | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)  # a pipe must not block
@@ -136,7 +137,7 @@ class DiskFiles:
         if not bounds or is_private:
             readable = [bound for each in tuple(self._readable) if _is_within(real, bound := os.path.realpath(each))]
             if not bounds and not readable:
-                raise fault(errno.EACCES, path, "It is outside the workspace (a user can add a folder with --root)")
+                raise fault(errno.EACCES, path, _OUTSIDE)
             if not bounds and write:
                 raise fault(errno.EACCES, path, "It is outside the workspace, and may only be read")
             # The nearest bound decides: a workspace or a skill may itself lie within a private folder.

@@ -60,6 +60,9 @@ class _Change:
             raise IsADirectoryError
         self.path = store.resolve(given, write=True)
         self.is_secret = is_secret(given, self.path)
+        # Whether `old` is in a file would tell what the file says.
+        if self.transform is _edit and (is_denied := self.session.service("denied_reads")) and is_denied(self.path):
+            raise ToolError(f"The user has denied reading {given}, so it cannot be edited.")
         if self.transform is _delete:
             folder, name = posixpath.split(given)
             if posixpath.normpath(posixpath.join(store.resolve(folder or "."), name)) != self.path:

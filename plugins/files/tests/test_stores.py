@@ -91,6 +91,22 @@ def test_a_full_disk_leaves_the_old_file(root):
     assert {file.name: file.read_text() for file in root.iterdir()} == {"a": "old"}
 
 
+def test_a_read_only_file_is_refused():
+    # In a process that is not root, to which no file is read-only.
+    code = """
+import os, tempfile
+from harness_plugin_files import DiskFiles
+if os.getuid() == 0:
+    os.setuid(65534)
+with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    DiskFiles(folder).write("a", b"old", mode=0o444)
+    DiskFiles(folder).write("a", b"new")
+"""
+    assert (
+        "The file is read-only" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )
+
+
 def test_further_roots_and_readable_paths(root):
     outside, readable = root.parent / "outside", set()
     store, file = DiskFiles(root, readable=readable), str(outside / "a.txt")

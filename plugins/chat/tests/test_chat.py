@@ -224,3 +224,30 @@ def test_in_a_pipe_run_prints_plain_lines_and_chat_says_what_to_use(harness):
     assert "list_files" in done.stderr and not re.search(r"\x1b|\| +(rich|prompt_toolkit)\b", done.stderr)
     refused = harness.cli("chat", *server.flags)
     assert refused.returncode == 2 and "harness run" in refused.stderr
+
+
+def test_a_question_and_a_childs_request_reach_the_human(harness, terminal):
+    parent = iter([call("ask_user", question="Which tea?"), call("start_agent", task="Note the order.")])
+    child = iter([call("write_file", path="order", content="oolong")])
+
+    def reply(body):
+        is_child = "Order tea." not in json.dumps(body["messages"])
+        return next(child, "The child is done.") if is_child else next(parent, "Ordered.")
+
+    server = harness.serve(reply)
+    screen = terminal("chat", "Order tea.", *server.flags, size=(12, 50)).see("Type your answer")
+    screen.type("no milk\r")
+    screen.see("Approval for general").see("outlast").type("y\r")
+    screen.see(DONE)
+    assert server.requests[1]["messages"][-1]["content"] == "no milk"
+    assert "● general › write_file order" in screen.text and "◆ general completed" in screen.text
+
+
+def test_a_flows_failed_step_can_be_retried_at_the_terminal(harness, terminal):
+    tool = "harness_host.tool(name='fetch', effects=['read'])(lambda: open('late.txt').read())"
+    harness.write("late.py", f"import harness_host\nfetch = {tool}")
+    harness.write("flow.toml", '[[agents]]\nname = "reader"\ntools = ["late:fetch"]\n')
+    screen = terminal("run", "--flow", "flow.toml").see("✗ fetch").see("r retry")
+    harness.write("late.txt", "Here now.")
+    screen.type("r\r")
+    assert screen.exit_code() == 0 and "● fetch\n  └ Here now." in screen.text

@@ -1,5 +1,5 @@
 # /// script
-# dependencies = ["aiohttp", "httpx2", "pyreqwest"]
+# dependencies = ["aiohttp", "aiosonic", "curl-cffi", "httpcore2[asyncio]", "httptools", "httpx2", "pyreqwest"]
 # ///
 """What each async HTTP client costs for a streamed POST: run it with `uv run --compile-bytecode`.
 
@@ -9,12 +9,14 @@ Each client runs in a process of its own against a server on loopback, in interl
 import asyncio
 import json
 import re
+import runpy
 import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 ROUNDS = 5
 EVENTS = b'data: {"choices":[{"index":0,"delta":{"content":"word"}}]}\n\n' * 3
@@ -60,7 +62,63 @@ async def with_pyreqwest(url: str) -> AsyncIterator[Post]:
         yield post
 
 
-CLIENTS = {"aiohttp": with_aiohttp, "httpx2": with_httpx2, "pyreqwest": with_pyreqwest}
+@asynccontextmanager
+async def with_httpcore2(url: str) -> AsyncIterator[Post]:
+    import httpcore2
+
+    async def post(body: bytes) -> None:
+        async with pool.stream("POST", url, content=body) as response:
+            async for _ in response.aiter_stream():
+                pass
+
+    async with httpcore2.AsyncConnectionPool(max_connections=None) as pool:
+        yield post
+
+
+@asynccontextmanager
+async def with_curl_cffi(url: str) -> AsyncIterator[Post]:
+    from curl_cffi import AsyncSession
+
+    async def post(body: bytes) -> None:
+        async with client.stream("POST", url, data=body) as response:
+            async for _ in response.aiter_content():
+                pass
+
+    async with AsyncSession(max_clients=100) as client:
+        yield post
+
+
+@asynccontextmanager
+async def with_aiosonic(url: str) -> AsyncIterator[Post]:
+    import aiosonic
+    from aiosonic.pools import PoolConfig
+
+    async def post(body: bytes) -> None:
+        async for _ in (await client.post(url, data=body)).read_chunks():
+            pass
+
+    async with aiosonic.HTTPClient(aiosonic.TCPConnector({":default": PoolConfig(size=100)})) as client:
+        yield post
+
+
+@asynccontextmanager
+async def with_httptools(url: str) -> AsyncIterator[Post]:
+    """The plugin's own connections, loaded alone."""
+    ours = runpy.run_path(str(Path(__file__).parents[1] / "harness_plugin_models" / "connections.py"))
+    route, pool = ours["Route"](ours["Hop"]("127.0.0.1", urlsplit(url).port, None)), ours["Pool"].hold()
+
+    async def post(body: bytes) -> None:
+        connection = pool.take(route) or await ours["connect"](route, 60)
+        await connection.send(b"POST / HTTP/1.1\r\ncontent-length: %d\r\n\r\n" % len(body), [body], 60)
+        while await connection.read(60):
+            pass
+        pool.give_back(route, connection)
+
+    yield post
+    await pool.release()
+
+
+CLIENTS = {name.removeprefix("with_"): client for name, client in list(globals().items()) if name.startswith("with_")}
 
 
 def resident_mib() -> float:
@@ -105,9 +163,10 @@ async def compare() -> None:
             runs[name].append(json.loads(done.stdout))
             if done.returncode:
                 print(f"The process with {name} crashed as it exited ({done.returncode}).", file=sys.stderr)
-    print("| CPU time and memory |", " | ".join(CLIENTS), "|\n" + "|---" * (len(CLIENTS) + 1) + "|")
-    for label in runs["aiohttp"][0]:
-        print(f"| {label} |", " | ".join(f"{median(run[label] for run in each):.3g}" for each in runs.values()), "|")
+    labels = list(runs["aiohttp"][0])
+    print("| Client |", " | ".join(labels), "|\n" + "|---" * (len(labels) + 1) + "|")
+    for name, each in runs.items():
+        print(f"| {name} |", " | ".join(f"{median(run[label] for run in each):.3g}" for label in labels), "|")
 
 
 if __name__ == "__main__":

@@ -103,7 +103,9 @@ def _from_environment(preset: Preset) -> str | None:
 def _parse(url: str, preset: Preset) -> SplitResult:
     try:
         address = urlsplit(url.strip())
-        is_sound = address.scheme in ("http", "https") and address.hostname and address.port != 0
+        is_sound = (
+            address.scheme in ("http", "https") and address.hostname and address.port != 0 and " " not in address.netloc
+        )
     except ValueError:
         is_sound = False
     if not is_sound:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from harness_host import ErrorCategory, Failure, ModelError, as_text, from_json, shorten
@@ -85,6 +84,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
             return float(value) / per_second
+    from email.utils import parsedate_to_datetime  # a slow import
+
     with suppress(ValueError, OverflowError):
         return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0)
     return None

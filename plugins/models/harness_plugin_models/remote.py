@@ -10,12 +10,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 from harness_host import Host, Image, Message, Model, ModelError, ModelReply, ModelRequest, ToolCall, in_thread, to_json
-from harness_plugin_models import failures, transport
+from harness_plugin_models import failures
 from harness_plugin_models.catalog import Listing
+from harness_plugin_models.connections import Pool
 from harness_plugin_models.endpoint import Endpoint
 from harness_plugin_models.reading import Reader
 from harness_plugin_models.settings import Settings
 from harness_plugin_models.transcript import Item, Transcript
+from harness_plugin_models.transport import TooLarge, Transport
 from harness_plugin_models.windows import served_window
 
 log = logging.getLogger("harness_host")
@@ -42,8 +44,7 @@ class RemoteModel(Model):
         self.endpoint, self.preset, self.settings, self._host = endpoint, endpoint.preset, settings, host
         self.spec, self.has_web_search = f"{self.provider}:{name}", self.preset.searches
         self.headers = self.own_headers() | endpoint.headers
-        self._url = endpoint.url(self.path)
-        self._transport = transport.Transport(endpoint, self.headers, settings)
+        self._transport = Transport(endpoint, self.path, self.headers, settings)
         self._listing = Listing(endpoint, name, is_hour_cache=settings.cache == "1h" and "claude" in name)
         self._window_is_settled = False
         self._lookups: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
@@ -76,7 +77,7 @@ class RemoteModel(Model):
         return False
 
     async def __aenter__(self) -> Self:
-        transport.hold()
+        Pool.hold()
         try:
             if not (self._window_is_settled or self._host.settings.context_window):
                 loop = asyncio.get_running_loop()
@@ -85,12 +86,12 @@ class RemoteModel(Model):
                     self._lookups[loop].add_done_callback(lambda _: self._lookups.pop(loop))
                 await asyncio.shield(self._lookups[loop])
         except BaseException:
-            await transport.release()
+            await Pool.release()
             raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await transport.release()
+        await Pool.release()
 
     async def _find_window(self) -> None:
         window = None
@@ -146,14 +147,14 @@ class RemoteModel(Model):
     async def _attempt(self, request: ModelRequest) -> tuple[ModelReply, int]:
         """The reply, and the number of searches that went into it."""
         transcript, limit = self._transcript(request), request.limits.reply_bytes
-        body = b"".join([transcript.head, *self.turns(transcript), b"]}"])
+        body = [transcript.head, *self.turns(transcript), b"]}"]
         reader = self.reader(request, self.endpoint, {"model": self.spec, "after": transcript.checksum})
         try:
-            await self._transport.stream(self._url, body, limit, reader.take)
+            await self._transport.stream(body, limit, reader.take)
             if not reader.finish:
                 raise failures.broken(self.endpoint, f"The stream from {self.endpoint} ended early.", retry=True)
             return reader.reply(), reader.searches
-        except transport.TooLarge:
+        except TooLarge:
             message = f"The reply is larger than {limit:,} bytes (limits.reply_bytes)."
             raise failures.broken(self.endpoint, message, retry=False) from None
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:

@@ -1,24 +1,19 @@
-"""HTTP: shared connections, proxies, certificates, time limits and size limits."""
+"""Requests to one service, within limits of time and size, and with failures that say what to do."""
 
 import asyncio
-import io
 import os
 import ssl
-import sys
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
-
-from harness_host import ModelError, SetupError, from_json, shorten
+from harness_host import ModelError, from_json, shorten
 from harness_plugin_models import failures
-from harness_plugin_models.endpoint import Endpoint, without_credentials
+from harness_plugin_models.connections import Connection, Pool, ProxyRefused, Stalled, connect
+from harness_plugin_models.endpoint import Endpoint
 from harness_plugin_models.events import EventSplitter
+from harness_plugin_models.routes import Way
 from harness_plugin_models.settings import Settings
 
 _SMALL_BODY = 1 << 20
@@ -31,179 +26,130 @@ class TooLarge(Exception):
     """A reply has passed `limits.reply_bytes`."""
 
 
-@dataclass
-class _Pool:
-    client: aiohttp.ClientSession
-    users: int = 0
-
-
-_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
-
-
-def hold() -> aiohttp.ClientSession:
-    """All models on one event loop share their connections, which stay open until the last `release`."""
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        # `trust_env` would read the proxy settings and .netrc again for each request, in a thread.
-        connector = aiohttp.TCPConnector(limit=0)
-        _pools[loop] = _Pool(aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()))
-    _pools[loop].users += 1
-    return _pools[loop].client
-
-
-async def release() -> None:
-    loop = asyncio.get_running_loop()
-    _pools[loop].users -= 1
-    if not _pools[loop].users:
-        await _pools.pop(loop).client.close()
+class _TooSlow(TimeoutError):
+    """A reply has passed `reply_seconds`."""
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint, headers: dict[str, str], settings: Settings) -> None:
+    def __init__(self, endpoint: Endpoint, path: str, headers: dict[str, str], settings: Settings) -> None:
         self._endpoint, self._settings = endpoint, settings
-        self._proxy = _proxy_for(endpoint)
-        is_secure = "https" in (endpoint.address.scheme, urlsplit(self._proxy or "").scheme)
-        self._options: dict[str, Any] = {
-            "headers": {"content-type": "application/json", "user-agent": "harness-host", **headers},
-            "proxy": self._proxy,
-            "ssl": _certificates() if is_secure else True,
-            "allow_redirects": False,  # the key must not follow one
-            "timeout": aiohttp.ClientTimeout(
-                total=settings.reply_seconds, connect=settings.connect_seconds, sock_read=settings.stall_seconds
-            ),
-        }
+        self._way = Way(endpoint, headers)
+        self._head = self._way.head("POST", endpoint.url(path))
 
-    async def stream(self, url: str, body: bytes, limit: int, take: Callable[[Any], bool]) -> None:
+    async def stream(self, body: list[bytes], limit: int, take: Callable[[Any], bool]) -> None:
         """Post `body` and give `take` each JSON event, until it returns true or the stream ends."""
+        deadline = time.monotonic() + self._settings.reply_seconds
         try:
-            async with self._request("POST", url, body if len(body) < _SMALL_BODY else io.BytesIO(body)) as response:
+            async with self._exchange(self._head, body) as response:
+                kind = response.headers.get("content-type", "").lower()
                 if response.status >= 300:
                     raise await self._refusal(response)
-                if response.content_type == "application/json":  # the server does not stream
-                    take(from_json((await _read(response, limit)).decode(errors="replace")))
-                elif response.content_type == "text/html":
+                if kind.startswith("application/json"):  # the server does not stream
+                    take(
+                        from_json((await _read(response, limit, self._settings.stall_seconds)).decode(errors="replace"))
+                    )
+                elif kind.startswith("text/html"):
                     message = f"{self._endpoint} sent a web page. Check that it is the API's base URL, such as …/v1."
                     raise failures.broken(self._endpoint, message, retry=False)
-                elif await _read_events(response, limit, take) and not response.content.at_eof():
-                    with suppress(TimeoutError, aiohttp.ClientError):  # only a finished connection can be used again
-                        async with asyncio.timeout(_TRAILER_SECONDS):
-                            await _read(response, limit)
-        except (aiohttp.ClientError, OSError) as error:
+                elif await self._read_events(response, limit, deadline, take) and not response.is_done:
+                    with suppress(OSError, TooLarge):  # only a finished connection can be used again
+                        await _read(response, limit, _TRAILER_SECONDS)
+        except OSError as error:
             raise self._network_failure(error) from None
 
     async def look_up(self, url: str, body: bytes | None = None) -> Any:
         """What the server says at `url`, or `None` if that is not JSON. Raises `OSError` if it cannot be asked."""
-        method, seconds = ("POST", None) if body else ("GET", _LOOKUP_SECONDS)
+        head = self._way.head("POST" if body else "GET", url)
         try:
-            async with asyncio.timeout(seconds), self._request(method, url, body) as response:
+            async with (
+                asyncio.timeout(None if body else _LOOKUP_SECONDS),
+                self._exchange(head, [body] if body else []) as response,
+            ):
                 if response.status == 503:
                     raise ConnectionError("the server is starting")
-                return from_json((await _read(response, _SMALL_BODY)).decode()) if response.ok else None
+                content = await _read(response, _SMALL_BODY, _LOOKUP_SECONDS)
+                return from_json(content.decode()) if response.status == 200 else None
         except (ValueError, RecursionError, TooLarge):
             return None
-        except aiohttp.ClientError as error:
-            raise ConnectionError(type(error).__name__) from None
 
     @asynccontextmanager
-    async def _request(self, method: str, url: str, body: object) -> AsyncIterator[aiohttp.ClientResponse]:
-        client = hold()
+    async def _exchange(self, head: bytes, body: list[bytes]) -> AsyncIterator[Connection]:
+        head += b"content-length: %d\r\n\r\n" % sum(map(len, body)) if body else b"\r\n"
+        route, settings, pool = self._way.route, self._settings, Pool.hold()
+        connection = pool.take(route)
         try:
-            async with client.request(method, url, data=body, **self._options) as response:
-                yield response
+            if connection:
+                with suppress(ConnectionResetError):  # the server had just closed it for being idle
+                    await connection.send(head, body, settings.stall_seconds)
+            if not (connection and connection.status):
+                connection = await connect(route, settings.connect_seconds)
+                await connection.send(head, body, settings.stall_seconds)
+            yield connection
         finally:
-            await release()
+            if connection:
+                pool.give_back(route, connection)
+            await Pool.release()
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> ModelError:
-        if response.status < 400:
+    async def _read_events(
+        self, response: Connection, limit: int, deadline: float, take: Callable[[Any], bool]
+    ) -> bool:
+        """Whether the stream said that it was done."""
+        splitter, total = EventSplitter(), 0
+        while True:
+            piece = await response.read(self._settings.stall_seconds)
+            for data in splitter.feed(piece):
+                if len(data) > limit:
+                    raise TooLarge
+                if data == b"[DONE]" or take(from_json(data.decode(errors="replace"))):
+                    return True
+            total += len(piece)
+            if splitter.held > limit or total > limit * _FRAMING:
+                raise TooLarge
+            if not piece:
+                return False
+            if time.monotonic() > deadline:
+                raise _TooSlow
+
+    async def _refusal(self, response: Connection) -> ModelError:
+        if response.status < 400:  # not followed, since the key would go along
             target = shorten(response.headers.get("location", "").partition("?")[0], 200)
             message = f"{self._endpoint} redirects to {target}. If you trust that address, give it as the base URL."
             return failures.broken(self._endpoint, message, retry=False)
         body = b""
-        with suppress(TooLarge, aiohttp.ClientError):
-            body = await _read(response, _SMALL_BODY)
+        with suppress(TooLarge, OSError):
+            body = await _read(response, _SMALL_BODY, _LOOKUP_SECONDS)
         return failures.refused(self._endpoint, response.status, response.headers, body)
 
-    def _network_failure(self, error: Exception) -> ModelError:
-        settings, retry = self._settings, True
-        place = f"{self._endpoint}" + (f" through {without_credentials(urlsplit(self._proxy))}" if self._proxy else "")
+    def _network_failure(self, error: OSError) -> ModelError:
+        settings, place, retry = self._settings, self._way, True
         match error:
-            case aiohttp.ClientConnectorCertificateError():
-                reason = getattr(error.certificate_error, "verify_message", "")
+            case ssl.SSLCertVerificationError():
+                reason = getattr(error, "verify_message", error)
                 message = f"The certificate of {place} is not trusted ({reason}). Name its CA's file in SSL_CERT_FILE."
                 retry = False
-            case aiohttp.ClientSSLError():
+            case ssl.SSLError():
                 message, retry = f"No TLS connection to {place} ({error.strerror}). Should it be http://?", False
-            case aiohttp.ClientHttpProxyError():
-                message, retry = f"The proxy answered {error.status} for {place}.", error.status >= 500
-            case aiohttp.ClientConnectorError():
-                reason = os.strerror(error.errno) if (error.errno or 0) > 0 and error.errno else error.strerror
-                message = f"Cannot connect to {place} ({reason}). Check the address, and that the server is running."
-            case aiohttp.ConnectionTimeoutError():
-                message = f"Connecting to {place} timed out after {settings.connect_seconds:g} s (connect_seconds)."
-            case aiohttp.SocketTimeoutError():
+            case ProxyRefused():
+                message, retry = f"Cannot reach {place}: {error.strerror}.", (error.errno or 0) >= 500
+            case Stalled():
                 message = f"{place} timed out: it sent nothing for {settings.stall_seconds:g} s (stall_seconds)."
-            case TimeoutError():
+            case _TooSlow():
                 message = f"{place} timed out: its reply took over {settings.reply_seconds:g} s (reply_seconds)."
+            case TimeoutError():
+                message = f"Connecting to {place} timed out after {settings.connect_seconds:g} s (connect_seconds)."
+            case ConnectionError(errno=None):
+                message = f"The connection to {place} broke ({str(error) or 'it was closed'})."
             case _:
-                message = f"The connection to {place} broke ({type(error).__name__})."
+                reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+                message = f"Cannot connect to {place} ({reason}). Check the address, and that the server is running."
         return failures.broken(self._endpoint, message, retry=retry)
 
 
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    body = bytearray()
-    while piece := await response.content.readany():
+async def _read(response: Connection, limit: int, seconds: float) -> bytes:
+    """The rest of the body, which has `seconds` to arrive."""
+    body, deadline = bytearray(), time.monotonic() + seconds
+    while piece := await response.read(deadline - time.monotonic()):
         body += piece
         if len(body) > limit:
             raise TooLarge
     return bytes(body)
-
-
-async def _read_events(response: aiohttp.ClientResponse, limit: int, take: Callable[[Any], bool]) -> bool:
-    """Whether the stream said that it was done."""
-    splitter, total = EventSplitter(), 0
-    while True:
-        piece = await response.content.readany()
-        for data in splitter.feed(piece):
-            if len(data) > limit:
-                raise TooLarge
-            if data == b"[DONE]" or take(from_json(data.decode(errors="replace"))):
-                return True
-        total += len(piece)
-        if splitter.held > limit or total > limit * _FRAMING:
-            raise TooLarge
-        if not piece:
-            return False
-
-
-def _proxy_for(endpoint: Endpoint) -> str | None:
-    proxies, address = getproxies(), endpoint.address
-    proxy = proxies.get(address.scheme) or proxies.get("all")
-    is_this_machine = endpoint.is_official and endpoint.preset.self_hosted
-    if not proxy or is_this_machine or proxy_bypass(address.netloc.rpartition("@")[2]):
-        return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    with suppress(ValueError):
-        if (parts := urlsplit(proxy)).scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return proxy
-    variable = f"{address.scheme.upper()}_PROXY"
-    raise SetupError(f"The proxy for {endpoint} is not an HTTP proxy. Set {variable} to http://HOST:PORT, or NO_PROXY.")
-
-
-def _certificates() -> ssl.SSLContext | bool:
-    variable = next(filter(os.environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")), "")
-    file, folder = os.environ.get(variable) or None, os.environ.get("SSL_CERT_DIR") or None
-    try:
-        return _context(file, folder)
-    except OSError as error:
-        raise SetupError(f"Cannot load certificates from {file} ({error.strerror}). Correct {variable}.") from None
-
-
-@cache  # loading certificates takes tens of milliseconds
-def _context(file: str | None, folder: str | None) -> ssl.SSLContext | bool:
-    if file or folder:
-        return ssl.create_default_context(cafile=file, capath=folder)
-    if sys.platform != "linux":  # there, OpenSSL does not see the system's store
-        import truststore
-
-        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return True

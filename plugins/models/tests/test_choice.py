@@ -227,7 +227,7 @@ def test_heavy_libraries_wait_until_they_are_needed(wire):
 import asyncio, sys
 from harness_host import Host
 host = Host(only=["models"])
-assert "aiohttp" not in sys.modules
+assert "httptools" not in sys.modules
 async def main():
     async with host.model(*sys.argv[1:]) as model:
         print(model.context_window, "genai_prices" in sys.modules)

@@ -2,18 +2,20 @@
 
 import asyncio
 import random
+import re
 import select
 import socket
 import socketserver
 import ssl
 import threading
 import time
+from contextlib import suppress
 from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
 import trustme
-from harness_plugin_models import transport
+from harness_plugin_models.connections import Pool
 from harness_plugin_models.events import EventSplitter
 
 from harness_host import Message, ModelError, SetupError, SmartRetry
@@ -200,7 +202,7 @@ def secure(wire, tmp_path, monkeypatch):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     service = wire.serve(wire.says("vllm", "Hi."), tls=tls)
-    service.authority = str(tmp_path / "ca.pem")
+    service.tls, service.authority = tls, str(tmp_path / "ca.pem")
     authority.cert_pem.write_to_path(service.authority)
     return service
 
@@ -215,21 +217,49 @@ def test_a_certificate_counts_once_its_ca_is_named(wire, secure, monkeypatch, va
     assert wire.agent("vllm", secure).run("Hi.").answer == "Hi."
 
 
-def test_https_goes_through_a_proxy_that_never_sees_the_key(wire, secure, monkeypatch):
+def test_a_certificate_for_another_host_is_refused(wire, secure, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", secure.authority)
+    secure.url = secure.url.replace("127.0.0.1", "localhost")
+
+    assert "Hostname mismatch" in wire.agent("vllm", secure).run("Hi.").error and not secure.requests
+
+
+def test_the_wrong_scheme_is_named(wire, secure):
+    plain = wire.serve()
+    plain.url, secure.url = plain.url.replace("http", "https"), secure.url.replace("https", "http")
+    quick = {"connect_seconds": 2}  # a plain server may wait for the end of a line instead
+
+    assert re.search(
+        "Should it be http://|connect_seconds", wire.agent("vllm", plain, quick, NO_RETRIES).run("Hi.").error
+    )
+    assert "broke" in wire.agent("vllm", secure, settings=NO_RETRIES).run("Hi.").error
+
+
+def test_a_proxys_refusal(wire, secure, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", wire.serve().url.replace("//", "//me:hunter2@"))  # it knows no CONNECT
+
+    error = wire.agent("vllm", secure).run("Hi.").error
+
+    assert "the proxy answered 501" in error and "hunter2" not in error and not secure.requests
+
+
+@pytest.mark.parametrize("scheme", ["", "https://"])
+def test_https_goes_through_a_proxy_that_never_sees_the_key(wire, secure, monkeypatch, scheme):
     heard = []
 
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
             heard.append(self.request.recv(65536))
-            with socket.create_connection(secure.server_address) as target:
+            with suppress(OSError), socket.create_connection(secure.server_address) as target:
                 self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
                 other = {self.request: target, target: self.request}
                 while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
                     other[source].sendall(data)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        proxy.socket = secure.tls.wrap_socket(proxy.socket, server_side=True) if scheme else proxy.socket
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("HTTPS_PROXY", f"user:pass@127.0.0.1:{proxy.server_address[1]}")
+        monkeypatch.setenv("HTTPS_PROXY", f"{scheme}user:pass@127.0.0.1:{proxy.server_address[1]}")
         monkeypatch.setenv("SSL_CERT_FILE", secure.authority)
         monkeypatch.setenv("VLLM_API_KEY", "the-key")
         result = wire.agent("vllm", secure).run("Hi.")
@@ -265,7 +295,7 @@ def test_sessions_share_connections_which_close_with_the_last_of_them(wire):
                 await wire.agent("vllm", service).arun("Hi.")
         return asyncio.all_tasks()
 
-    assert len(asyncio.run(main())) == 1 and not transport._pools
+    assert len(asyncio.run(main())) == 1 and not Pool.by_loop
     assert len({request.peer for request in service.requests[20:]}) == 1
     assert len(service.lookups) == 1 + 5  # one for each agent, however many sessions it starts
 
@@ -289,4 +319,4 @@ def test_a_cancelled_run_lets_go_of_its_connection(wire, during):
             peer.settimeout(60)
             while peer.recv(65536):
                 pass
-    assert not transport._pools
+    assert not Pool.by_loop

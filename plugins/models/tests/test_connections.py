@@ -1,0 +1,88 @@
+"""HTTP/1.1 itself: framing, early and odd answers, and connections that are used again."""
+
+import random
+
+import pytest
+
+from harness_host import ModelError
+
+HEAD = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+CHUNKED = f"{HEAD}Transfer-Encoding: chunked\r\n\r\n"
+EVENT = 'data: {"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"}]}\n\n'
+CHUNKS = f"{len(EVENT):x};note=1\r\n{EVENT}\r\ne\r\ndata: [DONE]\n\n\r\n"
+NO_RETRIES = {"loop": {"max_retries": 0}, "context_window": 9000}
+
+
+def raw(*pieces, closes=True):
+    def send(handler):
+        handler.close_connection = closes
+        for piece in pieces:
+            handler.wfile.write(piece.encode())
+
+    return send
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        f"{CHUNKED}{CHUNKS}0\r\nX-Trailer: 1\r\n\r\n",
+        f"{HEAD}content-LENGTH: {len(EVENT)}\r\n\r\n{EVENT}",
+        f"{HEAD.replace('1.1', '1.0')}\r\n{EVENT}",
+        f"HTTP/1.1 103 Early Hints\r\nContent-Length: 0\r\n\r\n{HEAD}\r\n{EVENT}",
+    ],
+    ids=["chunked", "counted", "until closed", "after a 1xx"],
+)
+def test_each_framing_however_it_is_cut(wire, response):
+    for seed in range(5):
+        cuts = sorted(random.Random(seed).sample(range(1, len(response)), seed * 8))
+        pieces = (response[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True))
+
+        assert wire.ask("vllm", raw(*pieces)).reply.message.text == "Hi."
+
+
+@pytest.mark.parametrize(
+    ("response", "saying"),
+    [
+        ("", "it was closed"),
+        (HEAD, "it was closed"),
+        (f"{HEAD}Content-Length: 999\r\n\r\n{EVENT}", "it was closed"),
+        (f"{CHUNKED}{len(EVENT):x}\r\n{EVENT}\r\n", "it was closed"),
+        (f"{CHUNKED}zz\r\n", "not HTTP"),
+        ("SSH-2.0-OpenSSH\r\n", "not HTTP"),
+        pytest.param(f"{HEAD}X-Endless: {'x' * 3_000_000}", "not asked for", id="endless header"),
+    ],
+)
+def test_a_broken_response_is_a_passing_failure(wire, response, saying):
+    with pytest.raises(ModelError, match=saying) as raised:
+        wire.ask("vllm", raw(response))
+
+    assert raised.value.failure.should_retry
+
+
+def two_steps(wire, first, *rest):
+    """The first reply is empty, so a second request follows at once."""
+    service = wire.serve(first, *rest, wire.says("vllm", "Second."))
+    assert wire.agent("vllm", service, settings=NO_RETRIES).run("Hi.").answer == "Second."
+    return [request.peer for request in service.requests]
+
+
+EMPTY = f"{CHUNKED}{CHUNKS.replace('Hi.', '   ')}"
+
+
+def test_a_chunked_stream_leaves_its_connection_for_the_next_step(wire):
+    first, second = two_steps(wire, raw(f"{EMPTY}0\r\n\r\n", closes=False))
+
+    assert first == second
+
+
+def test_a_kept_connection_that_the_server_closes_costs_no_retry(wire):
+    first, lost, last = two_steps(wire, raw(f"{EMPTY}0\r\n\r\n", closes=False), raw())
+
+    assert first == lost != last
+
+
+@pytest.mark.parametrize("rest", ["", f"0\r\n\r\n{CHUNKED}{CHUNKS}0\r\n\r\n"], ids=["unfinished", "a second response"])
+def test_what_is_left_on_a_connection_is_never_the_next_reply(wire, rest):
+    first, second = two_steps(wire, raw(EMPTY + rest, closes=False))
+
+    assert first != second

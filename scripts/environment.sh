@@ -1,5 +1,7 @@
 # Sourced by the other scripts. Sets $root, and $uv to a uv that it installs in the checkout if need be.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Otherwise every start would compile the checkout and its libraries anew.
+unset PYTHONDONTWRITEBYTECODE
 
 find_python() {
   for candidate in python3 python python3.14 python3.13 python3.12 python3.11; do
@@ -27,7 +29,7 @@ sync_environment() {
   [ -f "$stamp" ] && [ -x "$folder/bin/harness" ] && return
   find_uv
   echo "Setting up ${folder#"$root"/} ..." >&2
-  UV_PROJECT_ENVIRONMENT=$folder VIRTUAL_ENV= "$uv" sync --quiet --compile-bytecode --inexact \
+  UV_PROJECT_ENVIRONMENT=$folder VIRTUAL_ENV= "$uv" sync --quiet --inexact \
     --project "$root" --python "$python" "$@" >&2
   touch "$stamp"
 }

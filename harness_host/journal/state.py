@@ -63,6 +63,7 @@ class LoopState:
         self.session = session
         self.config = config or LoopConfig()
         self.parent: LoopState | None = None
+        self.steps_under_way = 0  # model calls that have yet to return, children's included; never stored
         # Over the whole session:
         self.header: dict[str, Any] = {}
         self.origin: dict[str, Any] | None = None

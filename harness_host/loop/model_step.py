@@ -26,6 +26,20 @@ _LONGEST_ID = 40
 
 
 async def ask_model(session: Session) -> None:
+    for each in session.lineage:  # so that agents which run at once cannot all take the last step
+        each.state.steps_under_way += 1
+    try:
+        reply, latency_ms = await _next_reply(session)
+    finally:
+        for each in session.lineage:
+            each.state.steps_under_way -= 1
+    _record(session, reply, latency_ms)
+    await _share(session, reply.usage, steps=1)
+    if reply.stop == "refusal":
+        raise Halt("failed", TermReason.MODEL_ERROR, f"The model declined. {shorten(reply.message.text, 500)}".strip())
+
+
+async def _next_reply(session: Session) -> tuple[ModelReply, float]:
     if not session.state.history or session.state.history[-1].role != "assistant":  # a paused reply is resumed as is
         await add_notes(session)
         deliver(session)
@@ -36,11 +50,7 @@ async def ask_model(session: Session) -> None:
         reply = await call_model(session, session.request())
     except ModelError as error:
         raise Halt("failed", TermReason.MODEL_ERROR, str(error)) from error
-    _record(session, reply, (time.perf_counter() - started) * 1000)
-    await session.journal.commit()
-    await _share(session, reply.usage, steps=1)
-    if reply.stop == "refusal":
-        raise Halt("failed", TermReason.MODEL_ERROR, f"The model declined. {shorten(reply.message.text, 500)}".strip())
+    return reply, (time.perf_counter() - started) * 1000
 
 
 async def add_notes(session: Session) -> None:
@@ -77,7 +87,8 @@ async def call_model(session: Session, request: ModelRequest) -> ModelReply:
 async def _share(session: Session, usage: Usage, steps: int) -> None:
     for ancestor in session.lineage[1:]:
         ancestor.journal.add("spent", {"usage": vars(usage), "steps": steps, "child": session.id})
-        await ancestor.journal.commit()
+    for each in session.lineage:
+        await each.journal.commit()
 
 
 async def _with_retries(session: Session, request: ModelRequest) -> ModelReply:

@@ -11,7 +11,7 @@ from harness_host.records.conditions import Stop, TerminationCondition, TermReas
 @termination(priority=1)
 def max_steps(state: LoopState) -> Stop | None:
     """The host's own cap. A child's steps count against each of its ancestors too."""
-    if state.steps >= state.config.max_steps:
+    if state.steps + state.steps_under_way >= state.config.max_steps:
         return Stop(TermReason.MAX_STEPS, f"The limit of {state.config.max_steps} steps was reached (max_steps).")
     return max_steps.check(state.parent) if state.parent else None  # type: ignore[return-value]
 

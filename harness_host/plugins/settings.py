@@ -212,7 +212,8 @@ def combine(
         place = first["loc"]
         if first["type"] == "extra_forbidden":
             raise fault(place, f"no such key. {suggest(str(place[-1]), _keys(model, place[:-1]))}") from None
-        raise fault(place, first["msg"].removeprefix("Value error, ").rstrip(".") + ".") from None
+        problem = first["msg"].removeprefix("Value error, ")
+        raise fault(place, problem if problem.endswith((".", "?")) else f"{problem}.") from None
 
 
 def _depth(values: Any, place: Sequence[Any]) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -15,6 +16,16 @@ T = TypeVar("T")
 _IDLE_SECONDS = 2
 _jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 _idle = threading.Semaphore(0)
+
+
+def _forget_workers() -> None:
+    """A forked process has none of its parent's threads."""
+    global _jobs, _idle
+    _jobs, _idle = queue.SimpleQueue(), threading.Semaphore(0)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)
 
 
 def _work() -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 
@@ -220,3 +221,15 @@ def test_a_forced_tool_choice_holds_for_the_first_step_only(harness, ledger):
 def test_a_misspelt_option_is_named(harness):
     with pytest.raises(SetupError, match="Did you mean 'workspace'"):
         HarnessAgent(workspce=".")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_an_agent_runs_in_a_forked_process(harness, ledger):
+    def run():
+        harness.run([call("look"), "Done."], tools=[ledger.reader("look")]).assert_completed()
+
+    run()
+    child = multiprocessing.get_context("fork").Process(target=run, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

@@ -237,6 +237,16 @@ def test_children_spend_the_parents_steps_and_tokens(harness, pay):
     assert result.reason == children(result)[0]["reason"] == "budget" and len(cast.parts["a"].requests) < 10
 
 
+def test_children_that_run_at_once_cannot_all_take_the_last_step(harness, pay):
+    async def slowly(request):
+        await asyncio.sleep(0.01)
+        return call("pay", amount=1)
+
+    cast = Cast(root=[[*[start("a")] * 5, WAIT]], a=[slowly] * 50)
+    result = harness.agent(cast, tools=[pay], settings={"loop": {"max_steps": 8}}).run("root")
+    assert (result.reason, result.total_steps, len(cast.parts["a"].requests)) == ("max_steps", 8, 7)
+
+
 def test_only_so_many_run_at_once(harness, hang):
     cancel = call("manage_agents", action="cancel")
     cast = Cast(root=[[start("a"), start("a"), start("a")], cancel, [start("b"), WAIT], "Ok"], a=[hang] * 2, b=["B"])

@@ -1,6 +1,6 @@
 """The ways in which a total might be made of other rows. Each has a cost, in bits: the rarer, the dearer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, islice, product
@@ -43,9 +43,30 @@ class Candidate:
     cost: float
     lines: Sequence[Line]
     minus: Sequence[Line] = ()  # those of the lines that are subtracted
+    left_out: int | None = None  # the index of a row that is passed over though nothing marks it
 
     def vectors(self) -> list[tuple[int, ...]]:
         return [line.negated if line in self.minus else line.values for line in self.lines]
+
+
+class Exhausted(Exception):
+    """The search has used up its steps."""
+
+
+class Effort:
+    """Bounds the search in one file. It counts steps, not seconds, so that a verdict never depends on the machine."""
+
+    def __init__(self, steps: int) -> None:
+        self._left = steps
+
+    def metered(self, offered: Iterable[Candidate], in_full: bool = False) -> Iterator[Candidate]:
+        """Most candidates are only added up. Weighing each `in_full` takes about eight times as long."""
+        for candidate in offered:
+            width = len(candidate.lines[0].values)
+            self._left -= (len(candidate.lines) + 10) * (width + 2) * (8 if in_full else 1)
+            if self._left < 0:
+                raise Exhausted
+            yield candidate
 
 
 def plain_runs(open_lines: Sequence[Line]) -> Iterator[Candidate]:
@@ -65,7 +86,9 @@ def from_above(open_lines: Sequence[Line], earlier: Sequence[Line], thorough: bo
         for extra, lines in _selections(run):
             yield from (Candidate(cost + extra + more, lines, minus) for more, minus in _signs(lines, thorough))
         if thorough and 2 < len(run) <= 15:
-            yield from (Candidate(cost + 8, [line for line in run if line is not odd]) for odd in run[1:])
+            yield from (
+                Candidate(cost + 8, [line for line in run if line is not odd], (), odd.index) for odd in run[1:]
+            )
     if thorough:
         totals = [line for line in earlier[-_REACH:] if line.is_sum or line.names_total][-6:]
         for pair in combinations(sorted({*totals, *open_lines[-3:]}, key=lambda line: line.index), 2):
@@ -92,7 +115,7 @@ def _boundaries(lines: Sequence[Line]) -> list[int]:
         if is_total or at == 0 or lines[at].heading is not None:
             found.append(at)
         if len(found) >= 8:
-            return found + [0] * (0 not in found and len(lines) <= 2000)
+            return found + [0] * (0 not in found and len(lines) <= 300)
     return found
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import gcd, log2
+from math import gcd, isqrt, log2
 
 from harness_plugin_finance.candidates import Candidate, Line
 
@@ -27,8 +27,12 @@ class Column:
 
 
 def tolerance(parts: Sequence[object]) -> int:
-    """The most that rounding can explain, in last digits: each part, and the total, is off by under half of one."""
-    return max(sum(map(bool, parts)) // 2, len(parts) > 1)
+    """The most that rounding can explain, in last digits.
+
+    Each part, and the total, is off by under half of one. Past 16 parts the bound is seven standard deviations.
+    """
+    count = sum(map(bool, parts))
+    return max(min(count // 2, isqrt(4 * count)), len(parts) > 1)
 
 
 def weigh(total: Line, candidate: Candidate) -> list[Column]:

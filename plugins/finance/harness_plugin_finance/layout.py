@@ -8,10 +8,11 @@ from itertools import pairwise
 
 from harness_plugin_finance import labels
 from harness_plugin_finance.figures import Cell, Mark, is_garbled, is_percentage, parse, shown
-from harness_plugin_finance.table import Table
+from harness_plugin_finance.table import LONGEST_NAME, Table
 
 _YEAR = re.compile(r"(19[5-9]\d|20\d\d)(?: ?[(*\[].*)?")
-_WORD = re.compile(r"[^\W\d_]{2}")
+_HEADING_ROWS = 8
+_WORD = re.compile(r"[^\W\d_]")
 
 
 @dataclass
@@ -94,8 +95,12 @@ def _stacked(rows: list[_Parsed], columns: list[int]) -> Iterator[Table]:
         if not body and (is_years or not is_data or _is_units(row)):
             top.append(row)
         elif body and (is_years or (not is_data and sum(map(row.is_word, numeric)) >= min(2, len(numeric) or 2))):
-            yield _table(top, body, columns)
-            top, body = [row], []
+            if len(body) < 3 and any(row.texts[2:]) and not any(any(each.texts[2:]) for each in (*top, *body)):
+                top += body  # only details of the export, such as a count of rows
+            else:
+                yield _table(top, body, columns)
+                top = []
+            top, body = [*top, row], []
         else:
             body.append(row)
     if body:
@@ -118,16 +123,25 @@ def _is_years(row: _Parsed, above: list[_Parsed] | None) -> bool:
     has_no_item = not row.texts[0] or bool(labels.PERIOD.search(row.texts[0]))
     if above is None:
         return in_a_run and has_no_item
-    return in_a_run or not row.texts[0] or not any(all(each.texts[1:]) for each in above)
+    named = [each for each in above[-_HEADING_ROWS:] if all(each.texts[1:])]
+    if in_a_run:
+        return has_no_item or not any(_YEAR.search(text) for each in named for text in each.texts[1:])
+    return not row.texts[0] or not named
 
 
 def _table(top: list[_Parsed], body: list[_Parsed], columns: list[int]) -> Table:
-    headed = [index for index, row in enumerate(top) if any(row.texts[1:])]
+    figures = [at for at in range(1, len(columns)) if any(isinstance(row.values[at], Decimal) for row in body)]
+    # A section's first row may have a remark in a column of text. That does not make it a heading of columns.
+    headed = [index for index, row in enumerate(top) if any(row.texts[at] for at in figures)]
+    headed = headed or [index for index, row in enumerate(top) if any(row.texts[1:])]
+    if len(headed) > _HEADING_ROWS:  # rows of text, with the first figure far down
+        headed = headed[:1]
     end = headed[-1] + 1 if headed else 0
     # A label with one value, above full headings, is a detail of the export such as its date.
-    headings = [row for row in top[:end] if any(row.texts[1:]) and (row is top[end - 1] or not _is_detail(row))]
-    title = [" ".join(filter(None, row.texts)) for row in top[:end] if not any(row is each for each in headings)]
-    names = [" ".join(filter(None, (row.texts[at] for row in headings))) for at in range(len(columns))]
+    headings = [index for index in headed if index == end - 1 or not _is_detail(top[index])]
+    title = [" ".join(filter(None, row.texts)) for index, row in enumerate(top[:end]) if index not in headings]
+    names = [" ".join(filter(None, (top[index].texts[at] for index in headings))) for at in range(len(columns))]
+    names = [name[:LONGEST_NAME] for name in names]
     body = [*top[end:], *body]
     kept = [0, *(at for at in range(1, len(columns)) if any(row.values[at] is not None for row in body))]
     for at, name in enumerate(names):
@@ -145,6 +159,8 @@ def _table(top: list[_Parsed], body: list[_Parsed], columns: list[int]) -> Table
 
 
 def _is_detail(row: _Parsed) -> bool:
+    if re.search(r": ?[^\W\d]", row.texts[0]):  # as in "Prepared by: Acme"
+        return True
     return bool(row.texts[0]) and not any(row.texts[2:]) and not labels.PERIOD.search(row.texts[0])
 
 

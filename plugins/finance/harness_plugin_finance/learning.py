@@ -1,11 +1,11 @@
 """Learns which rows make up each total from the columns that add up, so that the other columns can be tested."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from math import log2
+from dataclasses import dataclass, replace
+from math import inf, log2
 
 from harness_plugin_finance import candidates, labels
-from harness_plugin_finance.candidates import Candidate, Line
+from harness_plugin_finance.candidates import Candidate, Effort, Line
 from harness_plugin_finance.evidence import Column, weigh
 
 _CONVINCING = 3.0  # bits
@@ -27,21 +27,21 @@ class Structure:
         return self.is_plain or not column.agrees or self.score - column.worth + column.worth_if_mistyped >= _CONVINCING
 
 
-def learn(lines: Sequence[Line], search: bool) -> list[Structure]:
+def learn(lines: Sequence[Line], search: bool, effort: Effort) -> list[Structure]:
     """Without `search`, only rows that call themselves totals are tried, and only as plain sums."""
-    found = list(_walk(lines, search))
+    found = list(_walk(lines, search, effort))
     if lines and lines[0].names_total and not lines[0].is_sum:  # totals may stand over their parts, nested
         headings = [None, *(line.heading for line in reversed(lines))]
         turned = [
             Line(each.index, each.label, each.values, each.units, heading)
             for each, heading in zip(reversed(lines), headings, strict=False)
         ]
-        upward = [each for each in _walk(turned, search) if any(column.agrees for column in each.columns)]
+        upward = [each for each in _walk(turned, search, effort) if any(column.agrees for column in each.columns)]
         found = max(found, upward, key=lambda structures: sum(each.score for each in structures))
     return found
 
 
-def _walk(lines: Sequence[Line], search: bool) -> Iterator[Structure]:
+def _walk(lines: Sequence[Line], search: bool, effort: Effort) -> Iterator[Structure]:
     open_lines: list[Line] = []
     taken: set[Line] = set()
     for at, line in enumerate(lines):
@@ -49,12 +49,14 @@ def _walk(lines: Sequence[Line], search: bool) -> Iterator[Structure]:
             continue
         prior, found = _prior(line, len(lines)), None
         if search:
-            found = _best(line, candidates.from_above(open_lines, lines[:at], prior > -3), prior)
+            found = _best(line, effort.metered(candidates.from_above(open_lines, lines[:at], prior > -3)), prior)
+            if found and found.parts.minus and _is_an_item(found, open_lines, lines[at:], effort):
+                found = None
             if not found or not any(column.agrees for column in found.columns):
-                below = _over_its_parts(line, lines[at + 1 :], prior)
+                below = _over_its_parts(line, lines[at + 1 :], prior, effort)
                 found = max(filter(None, (found, below)), key=_merit, default=None)
         elif line.names_total:
-            found = _best(line, candidates.plain_runs(open_lines), prior)
+            found = _best(line, effort.metered(candidates.plain_runs(open_lines), in_full=True), prior)
         if line.names_total:
             found = _by_layout(line, open_lines, found)
         if found:
@@ -85,7 +87,7 @@ def _best(total: Line, offered: Iterable[Candidate], prior: float) -> Structure 
             convincing.append(scored)
     # A figure may be the total of two breakdowns. One that adds up does not excuse the one right above it.
     for each in convincing:
-        if each.parts.cost == 0 and any(column.agrees and column.worth > 8 for column in each.columns):
+        if each.parts.cost == 0 and any(column.worth > (8 if column.agrees else 3) for column in each.columns):
             convincing = [other for other in convincing if other.parts.lines[-1].index >= each.parts.lines[0].index]
             break
     return max(convincing, key=_merit, default=None)
@@ -102,8 +104,20 @@ def _scored(total: Line, candidate: Candidate, prior: float) -> Structure:
     return Structure(total, candidate, columns, score if columns else 0)
 
 
-def _over_its_parts(line: Line, following: Sequence[Line], prior: float) -> Structure | None:
-    found = _best(line, candidates.from_below(following), prior if line.names_total else -5)
+def _is_an_item(found: Structure, open_lines: Sequence[Line], onward: Sequence[Line], effort: Effort) -> bool:
+    """A balance sheet's last item is also its assets less all the others. The total below shows which is meant."""
+    end = next((at for at, line in enumerate(onward[:40]) if at and (line.names_total or not line.label)), 0)
+    if not end:
+        return False
+    offered = effort.metered(candidates.from_above([*open_lines, *onward[:end]], (), thorough=False))
+    below = _best(onward[end], (each for each in offered if each.cost <= 2), _prior(onward[end], 1))
+    if not below or found.total not in below.parts.lines:
+        return False
+    return any(line in below.parts.lines for line in found.parts.lines) and any(each.agrees for each in below.columns)
+
+
+def _over_its_parts(line: Line, following: Sequence[Line], prior: float, effort: Effort) -> Structure | None:
+    found = _best(line, effort.metered(candidates.from_below(following)), prior if line.names_total else -5)
     if not found or line.names_total:
         return found
     # Revenue is also cost plus profit, and "of which" need not list everything.
@@ -113,21 +127,34 @@ def _over_its_parts(line: Line, following: Sequence[Line], prior: float) -> Stru
 
 def _by_layout(total: Line, open_lines: Sequence[Line], found: Structure | None) -> Structure | None:
     """A total under a plain block of rows is their sum, even if no column says so."""
-    block = next((each for each in candidates.plain_runs(open_lines) if len(each.lines) > 1), None)
-    if not block or (found and list(found.parts.lines) != list(block.lines)) or (found and found.parts.minus):
-        return found
-    plain = _scored(total, block, 6)
-    name, heading = labels.key(labels.TOTAL.sub("", total.label)), labels.key(block.lines[0].heading or "")
-    is_meant = labels.BARE_TOTAL.fullmatch(total.label) or (name and name == heading)
-    is_simple = not any(
-        line.hints & {"memo", "less", "ratio"} or (line.names_total and not line.is_sum) for line in block.lines
-    )
-    agreeing = sum(column.agrees and column.bits > 1 for column in plain.columns)
-    made = map(sum, zip(*block.vectors(), strict=True))
-    is_close = len(block.lines) > 2 and all(10 * abs(a - b) <= abs(b) for a, b in zip(made, total.values, strict=True))
-    if plain.columns and (found or is_simple) and (is_meant or is_close or 2 * agreeing >= len(plain.columns) > 1):
-        return Structure(total, block, plain.columns, plain.score, is_plain=True)
+    if found and found.parts.left_out is not None and not any(map(found.could_fail, found.columns)):
+        return _by_layout(total, open_lines, None) or found
+    blocks = [each for each in candidates.plain_runs(open_lines) if len(each.lines) > 1]
+    if found:
+        blocks = [each for each in blocks if not found.parts.minus and list(found.parts.lines) == list(each.lines)]
+    else:
+        blocks = sorted(filter(_is_simple, blocks), key=lambda block: _distance(total, block))
+    name = labels.key(labels.TOTAL.sub("", total.label))
+    for block in blocks:
+        plain = _scored(total, block, _prior(total, 1))
+        is_meant = labels.BARE_TOTAL.fullmatch(total.label) or name == labels.key(block.lines[0].heading or "") != ""
+        is_close = len(block.lines) > 2 and _distance(total, block) <= 0.1
+        agreeing = sum(column.agrees and column.bits > 1 for column in plain.columns)
+        if plain.columns and (is_meant or is_close or 2 * agreeing >= len(plain.columns) > 1):
+            return replace(plain, is_plain=True)
     return found
+
+
+def _is_simple(block: Candidate) -> bool:
+    """Whether no row might be subtracted or passed over."""
+    doubtful = (line for line in block.lines if not line.is_sum)
+    return not any(line.names_total or line.hints & {"memo", "less", "ratio"} for line in doubtful)
+
+
+def _distance(total: Line, block: Candidate) -> float:
+    """The largest difference in any column, as a share of the total."""
+    pairs = zip(map(sum, zip(*block.vectors(), strict=True)), total.values, strict=True)
+    return max((abs(made - stated) / abs(stated) for made, stated in pairs if stated), default=inf)
 
 
 def _close(found: Structure, open_lines: list[Line], taken: set[Line]) -> None:

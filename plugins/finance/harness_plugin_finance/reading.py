@@ -37,6 +37,12 @@ def read(path: str, content: bytes, settings: Settings, pages: str | None = None
         grids, guess = _text_grids(path, content, settings)
     if sum(len(grid) * max((len(row.cells) for row in grid), default=0) for grid in grids) > settings.max_cells:
         raise _too_many_cells(settings)
+    if any(
+        len(row.cells) > settings.max_columns and any(row.cells[settings.max_columns :])
+        for grid in grids
+        for row in grid
+    ):
+        raise Refused(f"it has over {settings.max_columns} columns (max_columns). Save the statement by itself.")
     texts = [cell for grid in grids for row in grid for cell in row.cells if isinstance(cell, str)]
     mark = settings.decimal_mark or decimal_mark(texts) or _assumed_mark(texts, guess, document.notes)
     for table in (table for grid in grids for table in tables_in(grid, mark)):

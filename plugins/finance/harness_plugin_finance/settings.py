@@ -1,8 +1,9 @@
 """The `[plugins.finance]` table."""
 
+import codecs
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from harness_host import Options
 
@@ -19,5 +20,14 @@ class Settings(Options):
         default=10_000_000, ge=1, description="The largest CSV, TSV or Markdown file, or a workbook's unpacked XML."
     )
     max_cells: int = Field(default=100_000, ge=1, description="Cells in the tables of one file.")
+    max_columns: int = Field(default=200, ge=1, description="Columns in one table.")
     max_pages: int = Field(default=100, ge=1, description="Pages of a PDF that are read at once.")
     pdf_seconds: float = Field(default=20, gt=0, description="The time allowed for taking the text from a PDF.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"{name!r} is no encoding; use one such as utf-8, cp1252 or gbk") from None

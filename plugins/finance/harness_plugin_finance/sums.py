@@ -7,7 +7,7 @@ from decimal import Decimal
 from operator import mul
 
 from harness_plugin_finance import labels
-from harness_plugin_finance.candidates import Candidate, Line
+from harness_plugin_finance.candidates import Candidate, Effort, Exhausted, Line
 from harness_plugin_finance.evidence import Column, tolerance, weigh
 from harness_plugin_finance.figures import is_garbled, is_percentage, places
 from harness_plugin_finance.learning import Structure, learn
@@ -16,7 +16,8 @@ from harness_plugin_finance.table import Table
 Position = tuple[int, int]  # row and column
 
 _FINEST = 6  # decimals; what lies beyond is the noise of floating point
-_SEARCHED_ROWS, _SEARCHED_CELLS = 300, 10_000  # past these it is a ledger, not a statement
+_SEARCHED_ROWS = 300  # a longer table is a ledger, not a statement
+_STEPS = 20_000_000  # a few seconds; a full balance sheet takes under 1% of them
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Sum:
     at: Position
     parts: list[tuple[Position, int]]  # each with its sign
     relation: str = ""  # for a sum that is not one of adjacent cells, what its parts are
+    left_out: int | None = None  # a row among the parts that is not one of them, for no reason that shows
     confirmed_by: "Sum | None" = None  # a larger total that adds up only with this one's parts
 
     def amount(self, position: Position) -> Decimal:
@@ -75,17 +77,26 @@ class Gap:
 def check_sums(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
     sums: list[Sum] = []
     gaps: list[Gap] = []
-    is_small = sum(len(table.rows) * len(table.columns) for table in tables) <= _SEARCHED_CELLS
+    effort = Effort(_STEPS)
     for table in tables:
-        columns = summable_columns(table)
-        lines = _lines(table, columns)
-        structures = learn(lines, search=is_small and len(lines) <= _SEARCHED_ROWS)
-        proven = {test.at for each in structures for test in each.columns if test.agrees and test.worth > 4}
-        down = [found for each in structures for found in _down(table, columns, each, proven)]
-        found = [*_without_echoes(down), *_across(table, columns, lines)]
+        try:
+            found, missed = _check_table(table, effort)
+        except Exhausted:
+            message = f"Nothing from here on was checked: the search for totals is limited to {_STEPS:,} steps a file."
+            return sums, [Gap(table.places[0], message), *gaps]
         sums += found
-        gaps += _gaps(table, columns, lines, down, found)
+        gaps += missed
     return sums, gaps
+
+
+def _check_table(table: Table, effort: Effort) -> tuple[list[Sum], list[Gap]]:
+    columns = summable_columns(table)
+    lines = _lines(table, columns)
+    structures = learn(lines, len(lines) <= _SEARCHED_ROWS, effort)
+    proven = {test.at for each in structures for test in each.columns if test.agrees and test.worth > 4}
+    down = [found for each in structures for found in _down(table, columns, each, proven)]
+    found = [*_without_echoes(down), *_across(table, columns, lines, effort)]
+    return found, list(_gaps(table, columns, lines, down, found))
 
 
 def summable_columns(table: Table) -> list[int]:
@@ -113,12 +124,12 @@ def _down(table: Table, columns: list[int], found: Structure, proven: set[int]) 
     agreeing = {_kind(table.columns[columns[test.at]]) for test in found.columns if test.agrees}
     for at, column in enumerate(columns):
         parts = [((line.index, column), -1 if line in found.parts.minus else 1) for line in found.parts.lines]
-        total = Sum(table, (found.total.index, column), sorted(parts))
+        total = Sum(table, (found.total.index, column), sorted(parts), left_out=found.parts.left_out)
         cells = [table.rows[row][column] for row, _ in (total.at, *dict(parts))]
         if total.garbled and agreeing:
             yield total
         elif (test := tests.get(at)) and found.could_fail(test) and not any(map(is_percentage, cells)):
-            is_known = at in proven or _kind(table.columns[column]) in agreeing or not agreeing
+            is_known = at in proven or len(columns) == 1 or _kind(table.columns[column]) in (agreeing or {""})
             is_complete = not any(isinstance(cell, str) for cell in cells) and any(
                 cell is not None for cell in cells[1:]
             )
@@ -141,7 +152,7 @@ def _may_be_average(total: Sum, test: Column) -> bool:
     others = () if total.is_across else range(1, len(total.table.columns))
     weightings = [[total.amount((row, other)) for (row, _), _ in total.parts] for other in others]
     weightings.append([Decimal(1)] * len(amounts))
-    means = (sum(map(mul, amounts, each)) / sum(each) for each in weightings if sum(each))
+    means = (sum(map(mul, amounts, each), Decimal(0)) / sum(each) for each in weightings if sum(each))
     return test.bits < 4 or any(abs(mean - total.stated) <= total.unit for mean in means)
 
 
@@ -158,9 +169,9 @@ def _without_echoes(sums: list[Sum]) -> list[Sum]:
     return [each for each in sums if each.at not in echoes]
 
 
-def _across(table: Table, columns: list[int], lines: list[Line]) -> Iterator[Sum]:
+def _across(table: Table, columns: list[int], lines: list[Line], effort: Effort) -> Iterator[Sum]:
     """A column headed as a total is the sum of its neighbours, if most rows say so."""
-    lines = [line for line in lines if not ("ratio" in line.hints and _NOT_ADDED_ACROSS.search(line.label))]
+    lines = [line for line in lines if not labels.is_ratio(line.label)]
     turned = [
         Line(
             column,
@@ -175,23 +186,20 @@ def _across(table: Table, columns: list[int], lines: list[Line]) -> Iterator[Sum
         runs = [turned[start:at] for start in {0, *range(max(at - 13, 0), at - 1)}]
         runs += [turned[at + 1 : end] for end in {len(turned), *range(at + 3, min(at + 14, len(turned)))}]
         runs += [[line for line in turned[:at] if line.names_total == wanted] for wanted in (True, False)]
-        tried = [(run, weigh(turned[at], Candidate(0, run))) for run in runs if len(run) > 1]
-        if not tried:
-            continue
-        run, tests = max(tried, key=lambda each: sum(max(test.worth, -3) for test in each[1]))
-        if sum(test.worth for test in tests if test.agrees) < 6 or 2 * sum(t.agrees for t in tests) < len(tests):
+        offered = effort.metered((Candidate(0, run) for run in runs if len(run) > 1), in_full=True)
+        tried = ((each.lines, weigh(turned[at], each)) for each in offered)
+        run, tests = max(tried, key=lambda each: sum(max(test.worth, -3) for test in each[1]), default=((), []))
+        support = sum(test.worth for test in tests if test.agrees)
+        if support < 6 or 2 * sum(t.agrees for t in tests) < len(tests):
             continue
         for test in tests:
             row = lines[test.at].index
             total = Sum(table, (row, turned[at].index), [((row, line.index), 1) for line in run])
             cells = [table.rows[row][line.index] for line in run]
-            others = sum(each.worth for each in tests if each.agrees) - test.worth * test.agrees
+            others = support - test.worth * test.agrees
             is_complete = any(cells) and not any(isinstance(cell, str) for cell in cells)
             if others >= 6 and is_complete and (test.agrees or not _may_be_average(total, test)):
                 yield total
-
-
-_NOT_ADDED_ACROSS = re.compile(r"%|\bper\b|average|ratio|margin|price|\beps\b|rate$|率|每股|平均", re.I)
 
 
 def _gaps(table: Table, columns: list[int], lines: list[Line], down: list[Sum], found: list[Sum]) -> Iterator[Gap]:

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from harness_plugin_finance.figures import Cell, parse, places, shown, tidy
 
+LONGEST_NAME = 300  # characters of a label or a heading that are looked at
+
 
 class Refused(Exception):
     """The file cannot be read as tables. The message names the cause and the remedy."""
@@ -22,7 +24,7 @@ class Table:
     title: str = ""
 
     def label(self, row: int) -> str:
-        return str(self.rows[row][0] or "")
+        return str(self.rows[row][0] or "")[:LONGEST_NAME]
 
     def place(self, row: int, column: int) -> str:
         return f'{self.places[row]}, column "{self.columns[column]}"'

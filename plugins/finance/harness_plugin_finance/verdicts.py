@@ -20,12 +20,14 @@ def parts_of(total: Sum) -> str:
         return total.relation
     if total.is_across:
         return f'columns "{table.columns[first[1]]}" to "{table.columns[last[1]]}"'
-    start, end = table.places[first[0]], table.places[last[0]]
-    prefix, _, number = start.rpartition(" ")
-    if len(total.parts) == 1:
-        return f"the figures of {start}"
-    joint = "and" if len(total.parts) == 2 else "to"
-    return f"{prefix}s {number} {joint} {end.removeprefix(f'{prefix} ')}"
+    named = [table.places[row] for (row, _), _ in total.parts]
+    prefix = named[0].rpartition(" ")[0]
+    if len(named) == 1:
+        return f"the figures of {named[0]}"
+    numbers = [place.removeprefix(f"{prefix} ") for place in named]
+    if len(numbers) > 3:
+        return f"{prefix}s {numbers[0]} to {numbers[-1]}"
+    return f"{prefix}s {', '.join(numbers[:-1])} and {numbers[-1]}"
 
 
 def discrepancy(total: Sum) -> str:
@@ -69,6 +71,10 @@ def remarks(sums: Sequence[Sum], gaps: Sequence[Gap]) -> list[Verdict]:
         for each in sound
         if abs(_off(each)) > each.unit
     ]
+    for first, *_ in by_total(sound):
+        if (row := first.left_out) is not None:
+            message = f'{name_of(first)} adds up only without "{first.table.label(row)}" ({first.table.places[row]}).'
+            doubts.append(Warn(message, first.table.places[first.at[0]]))
     unchecked: list[Verdict] = [Unchecked(gap.message, gap.place) for gap in gaps]
     return [*_listed(list(_passes(sound))), *_listed(doubts), *_listed(unchecked)]
 

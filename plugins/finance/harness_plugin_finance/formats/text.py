@@ -51,7 +51,7 @@ def delimited_rows(text: str, delimiter: str) -> Iterator[Row]:
             if any(cell.count("\n") > 1 and cell.count(delimiter) > 2 and cell.endswith("\n") for cell in cells[-1:]):
                 raise Refused(f"a quotation mark in row {number} is never closed. Close it or remove it.")
             width, previous = max(width, len(cells)), len(cells)
-            if not (number == 1 and cells and cells[0].lower().startswith("sep=")):
+            if cells and not cells[0].lower().startswith(("sep=", "```")):
                 yield Row(f"row {number}", [tidy(cell) for cell in cells])
     except csv.Error as error:
         raise Refused(f"row {number + 1} is not valid CSV ({error}). Look for an unclosed quotation mark.") from None
@@ -75,6 +75,9 @@ def markdown_grids(text: str) -> Iterator[list[Row]]:
             " " if "<br" in each.content else "" if each.type == "html_inline" else each.content for each in tokens
         )
 
+    # Only tables and code fences are parsed, at any depth of list or quote. Blanks keep the lines' numbers.
+    lines = (line.lstrip(" \t>") for line in io.StringIO(text, newline=None))
+    text = "".join(line if "|" in line or line.startswith(("```", "~~~")) else "\n" for line in lines)
     grid: list[Row] = []
     cells: list[str] = []
     for before, token in pairwise(blocks.parse(text)):

@@ -28,8 +28,7 @@ class Chart:
             since = entry.kind == "compaction" or (since and entry.kind != "model")
         every = _round_up(len(spending) / _MOST_LABELS)
         self.bars = [
-            Bar(entry, _series(usage), entry.anchor in compacted, "" if number % every else _label(entry))
-            for number, (entry, usage) in enumerate(spending, 1)
+            Bar(entry, _series(usage), entry.anchor in compacted, _label(entry, every)) for entry, usage in spending
         ]
         self.highest = max((usage.total_tokens for _, usage in spending), default=0)
         interval = _round_up(self.highest / 4)
@@ -45,8 +44,8 @@ def _series(usage: Usage) -> dict[str, int]:
     return dict(zip(SERIES, (usage.cached_tokens, usage.cache_write_tokens, fresh, usage.output_tokens), strict=True))
 
 
-def _label(entry: Entry) -> str:
-    return entry.title.removeprefix("Step ") if entry.title.startswith("Step ") else ""
+def _label(entry: Entry, every: int) -> str:
+    return str(entry.step) if entry.step and not entry.step % every else ""
 
 
 def _round_up(number: float) -> int:

@@ -26,7 +26,7 @@ class Block:
 
 @dataclass
 class Entry:
-    kind: str  # model, tool, retry, wait, rule, message, agent or note; a heading is `turn`
+    kind: str  # model, tool, retry, wait, rule, message, agent, compaction or note; a heading is `turn`
     title: str
     summary: str = ""
     badge: str = ""
@@ -35,6 +35,7 @@ class Entry:
     start: float = 0.0  # on the session's clock, which stands still while no process runs it
     seconds: float | None = None
     anchor: str = ""
+    step: int | None = None
     child: str | None = None
 
 

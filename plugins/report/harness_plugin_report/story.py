@@ -84,7 +84,7 @@ class Story:
             return _REASONS.get(result.reason or "", (result.reason or "").replace("_", " ").capitalize())
         passed = {each.rule for each in result.verification if each.status == "pass"}
         mended = {(each.rule, each.subject) for each in result.verification if each.failed and each.on != "tool_call"}
-        doubts = sum(each.status in ("warn", "unchecked") for each in result.verification)
+        doubts = len({str(each) for each in result.verification if each.status in ("warn", "unchecked")})
         parts = [f"{counted(len(passed), 'rule')} passed" if passed else "no rule passed judgement on its work"]
         parts += [f"{counted(len(mended), 'failure')} put right on the way"] * bool(mended)
         parts += [f"{counted(doubts, 'finding')} to look at"] * bool(doubts)

@@ -64,7 +64,8 @@ class Timeline:
     def _on_model_replied(self, data: Data, event: Event) -> None:
         message, usage = data["message"], Usage(**data["usage"])
         text, names = message.get("text", ""), [call.get("name", "") for call in message.get("calls", ())]
-        entry = self._tell("model", f"Step {self._state.steps}", text, seconds=data["latency_ms"] / 1000)
+        step = len(self._state.events["model_replied"])  # the state's count restarts each turn, and includes children
+        entry = self._tell("model", f"Step {step}", text, seconds=data["latency_ms"] / 1000, step=step)
         entry.start = max(self.clock - data["latency_ms"] / 1000, 0)
         entry.summary = entry.summary or (f"calls {shorten(', '.join(names), 150)}" if names else "an empty reply")
         if data["stop"] != "end":

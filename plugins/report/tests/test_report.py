@@ -59,7 +59,7 @@ def show(browser, tmp_path):
 
 def reply(line, *usage):
     message = Message("assistant", line) if isinstance(line, str) else Message("assistant", calls=tuple(line))
-    return ModelReply(message, Usage(*usage))
+    return ModelReply(message, Usage(*usage, cost=0.002))
 
 
 def texts(page, selector):
@@ -106,7 +106,7 @@ def eventful(harness):
         reply([call("write_file", path="check.txt", content="checked\n")], 300, 10),
         Failure("openai", 401, message="The key has expired."),
         reply("It is a lot.", 2100, 10, 1900),
-        reply("The total is **42**.\n\n- See `notes.md`.", 2200, 20, 2100, 0, 0, 0.0123),
+        reply("The total is **42**.\n\n- See `notes.md`.", 2200, 20, 2100),
     ]
     options = {"tools": [fetch, echo], "verifier": [no_todo, has_figure, polite], "on_need_human": lambda _: "approve"}
     run = harness.use("files", "retry", "subagents").run(script, "Find the total.", session="s", **options)
@@ -118,7 +118,7 @@ def test_the_verdict_comes_first(show, eventful):
     assert page.inner_text("main").split()[:2] == ["✓", "Completed"] and page.title() == "Completed: Find the total."
     assert "2 failures put right" in page.inner_text(".verdict") and texts(page, "header strong") == ["42"]
     tokens = f"{eventful.result.usage.total_tokens:,} tokens"
-    assert texts(page, ".figures li")[1:] == ["8 steps", "8 tool calls", tokens, "79% of input cached", "$0.0123 cost"]
+    assert texts(page, ".figures li")[1:] == ["8 steps", "8 tool calls", tokens, "79% of input cached", "$0.0160 cost"]
 
 
 def test_the_timeline_has_model_calls_tools_retries_and_waits(show, eventful):

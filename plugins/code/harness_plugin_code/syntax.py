@@ -80,6 +80,8 @@ def _yaml(path: str, content: bytes) -> Fail | Unchecked | None:
             if depth > _DEEPEST_YAML:
                 raise RecursionError
     except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # a newer libyaml has a limit of its own
+            raise RecursionError from None
         if _TEMPLATE.search(content):
             return Unchecked("It seems to be a template, which is YAML only once it is filled in.")
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:

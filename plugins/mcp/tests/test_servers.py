@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -179,8 +180,11 @@ def test_the_server_ends_when_the_harness_is_killed(harness, stdio):
 
     process.kill()
 
-    state = Path(f"/proc/{int(mark.read_text())}/stat")
-    asyncio.run(until(lambda: not is_running(int(mark.read_text())) or ") Z " in state.read_text()))
+    def has_ended():  # an orphan may stay a zombie, where nothing reaps it
+        state = subprocess.run(["ps", "-o", "stat=", "-p", mark.read_text().strip()], capture_output=True).stdout
+        return state.strip()[:1] in (b"", b"Z")
+
+    asyncio.run(until(has_ended))
 
 
 def test_a_child_agent_shares_its_parents_server(harness, stdio):

@@ -76,7 +76,8 @@ def _remedy(endpoint: Endpoint, status: int | None) -> str | None:
             f"(Check the key in {endpoint.key_source}.)" if endpoint.key else f"(Set a key in {endpoint.key_source}.)"
         )
     if status in (404, 405):
-        return f"(Check the model's name, and that {endpoint} is the API's base URL.)"
+        hint = "" if endpoint.address.path else ": most end in /v1"
+        return f"(Check the model's name, and that {endpoint} is the API's base URL{hint}.)"
     return None
 
 

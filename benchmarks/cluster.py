@@ -73,6 +73,9 @@ class ModelService:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while head := (await reader.readuntil(b"\r\n\r\n")).lower():
+                if not head.startswith(b"post"):  # the question for the model's window
+                    writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 body = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
                 self.requests += 1
                 await asyncio.sleep(LATENCY)

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import click
 
-from harness_host import Event, OrchestrationResult, SetupError, shorten
+from harness_host import Event, MemoryStore, OrchestrationResult, SetupError, shorten
 from harness_host.cli import (
     Display,
     Launch,
@@ -134,7 +134,11 @@ def submit(
     batch = list(read_tasks(tasks, shared, limit)) if tasks else []
     if tasks and not batch:
         raise SetupError(f"{tasks.name} has no tasks. Write one on each line.")
+    if isinstance(launch.store, MemoryStore):
+        raise SetupError("No worker can read a journal in memory. Give the workers' --store.")
     cluster = Cluster(launch.store, host=launch.host)
+    if not launch.settings.store:
+        say("No --store is set, so only workers that share this user's own journal can run this.", err=True)
 
     async def queue() -> list[str]:
         if resume:

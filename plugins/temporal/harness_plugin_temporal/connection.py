@@ -49,6 +49,8 @@ class Connection:
         self._options["namespace"] = namespace or self._options.get("namespace") or "default"
         if not self.address:
             raise SetupError("Temporal's address is not set. Pass --temporal HOST:PORT, or set TEMPORAL_ADDRESS.")
+        if "/" in self.address:
+            raise SetupError("Temporal's address is HOST:PORT, and no URL. For TLS, set TEMPORAL_TLS=true.")
 
     async def client(self) -> Client:
         if not self._client:

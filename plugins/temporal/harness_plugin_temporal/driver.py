@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from harness_host import (
     Decision,
@@ -84,7 +84,8 @@ class Driver:
         is_hopeless = takeovers > self._settings.max_takeovers
         if not (standing := Standing.of(await self._store.read(name))):
             log.warning("%s: not in this worker's journal. It was deleted, or submitted with another --store.", name)
-            raise ApplicationError("The session is not in the worker's journal.", non_retryable=is_hopeless)
+            quiet = ApplicationErrorCategory.BENIGN  # the SDK then logs no traceback
+            raise ApplicationError("It is not in the worker's journal.", non_retryable=is_hopeless, category=quiet)
         if standing.has_ended or standing.order.queue != self._settings.queue:
             return Next()
         if job.cancelled and not standing.is_cancelled:

@@ -157,3 +157,18 @@ def test_the_example_in_the_manual(fleet):
     example = (Path(__file__).parents[1] / "README.md").read_text().partition("```python\n")[2].partition("```")[0]
     environment = os.environ | {"HARNESS_STORE": fleet.url, "TEMPORAL_ADDRESS": fleet.settings["address"]}
     assert subprocess.check_output([sys.executable, "-c", example], env=environment, timeout=120) == b"[2, 4]\n"
+
+
+def test_a_message_and_a_dead_letters_retry_reach_a_workers_session(fleet):
+    harness = fleet.harness.use("models", "files", "approval")
+    harness.write("mailer.py", "from pathlib import Path\n\ndef mail():\n    return Path('ready').read_text()")
+    harness.write("flow.toml", '[[agents]]\nname = "clerk"\nkind = "react"\ntools = ["mailer:mail"]')
+    model = harness.serve([call("mail"), "It failed."])
+    assert harness.cli("submit", "--flow", "flow.toml", "--session", "s", *fleet.flags).stdout == "s\n"
+    assert harness.cli("send", "s", "Be brief.", "--store", fleet.url).returncode == 0
+    allowed = {"HARNESS_PLUGINS__TEMPORAL__MODULES": '["mailer"]', "HARNESS_LOOP__BASE_DELAY": "0"}
+    harness.start("worker", "--yes", *fleet.flags, *model.flags, env=allowed)
+    [letter] = fleet.cluster().result("s", timeout=120).dead_letters
+    assert "Be brief." in json.dumps(model.requests[0])
+    harness.write("ready", "sent")
+    assert harness.cli("dead-letters", "retry", letter.id, "--store", fleet.url).stdout == "sent\n"

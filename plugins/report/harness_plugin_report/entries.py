@@ -15,7 +15,7 @@ _LONGEST = 20_000  # characters of one block
 class Block:
     label: str
     text: str = ""
-    form: Literal["code", "prose", "diff"] = "code"
+    form: Literal["code", "prose", "markdown", "diff"] = "code"
     image: Image | None = None
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from harness_host import Store, printable, shorten
 from harness_plugin_report.chart import SERIES
-from harness_plugin_report.entries import Block, counted, duration, pretty
+from harness_plugin_report.entries import Block, counted, duration
 from harness_plugin_report.story import Story, diff_lines
 from harness_plugin_report.timeline import request_blocks
 
@@ -24,7 +24,7 @@ async def export(store: Store, session: str) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    functions = (counted, diff_lines, duration, markdown, pretty, shorten)
+    functions = (counted, diff_lines, duration, markdown, shorten)
     environment.filters.update({each.__name__: each for each in functions}, number="{:,}".format)
     environment.globals.update(SERIES=SERIES, Block=Block, request_blocks=request_blocks)
     return environment.get_template("page.html").render(story=story).encode()

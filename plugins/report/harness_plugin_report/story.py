@@ -11,7 +11,7 @@ from typing import Any
 from harness_host import Event, Finding, LoopState, OrchestrationResult, SetupError, Store, Usage
 from harness_plugin_report.chart import Chart
 from harness_plugin_report.corrections import Correction, Corrections
-from harness_plugin_report.entries import Block, counted
+from harness_plugin_report.entries import Block, counted, pretty
 from harness_plugin_report.timeline import STATUS_TONES, Timeline
 
 _REASONS = {
@@ -91,6 +91,16 @@ class Story:
         return f"The agent finished: {', '.join(parts)}."
 
     @property
+    def answer(self) -> Block | None:
+        """Only a model writes Markdown. A tool's text keeps its layout."""
+        text, data = self.result.answer, self.result.data
+        if not text:
+            return None
+        if isinstance(data, dict | list) and text.lstrip().startswith(("{", "[")):
+            return Block("", pretty(data))
+        return Block("", text, "markdown" if self.facts("stage_started")[-1]["model"] else "code")
+
+    @property
     def agents(self) -> list[str]:
         return list(dict.fromkeys(each["agent"] for each in self.facts("stage_started")))
 
@@ -123,6 +133,12 @@ class Story:
     @property
     def passes(self) -> Counter[str]:
         return Counter(each.rule for each in self.findings if each.status == "pass")
+
+    @property
+    def evidence(self) -> Block:
+        """What the rules that passed say they checked."""
+        said = dict.fromkeys(str(each) for each in self.findings if each.status == "pass" and each.message)
+        return Block("", "\n".join(said), "prose")
 
     @property
     def todos(self) -> list[dict[str, str]]:

@@ -13,6 +13,7 @@ from harness_host import (
     Message,
     ModelReply,
     Orchestrator,
+    Pass,
     ToolCall,
     ToolResult,
     TransientError,
@@ -223,6 +224,18 @@ def test_a_pipeline_with_a_fallback_and_no_model(harness, show):
     page = show(flow.store)
     assert page.locator("#tokens").count() == 0 and "as a fallback" in texts(page, ".tool .summary")
     assert '"rows": [' in page.inner_text("header") and "No such table." in page.inner_text("header")
+
+
+def test_a_tools_text_is_no_markdown_and_a_pass_says_what_it_checked(harness, show):
+    @tool(effects=["read"])
+    def listing() -> ToolResult:
+        return ToolResult(data={"files": 1}, text="__init__.py    1")
+
+    counted = rule(name="counted")(lambda check: Pass("The count agrees."))
+    flow = Orchestrator([Agent("list", [listing])], [counted], host=harness.host())
+    assert flow.run("List it.", session="s").success
+    page = show(flow.store)
+    assert page.inner_text("header pre") == "__init__.py    1" and "The count agrees." in page.text_content(".passes")
 
 
 def test_a_journal_cut_at_any_event_still_makes_a_page(eventful):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from harness_host import Agent, Check, Finding, MemoryStore, Orchestrator, RuleEngine, Session
+from harness_host import BaseAgent, Check, Finding, MemoryStore, Orchestrator, RuleEngine, Session
 from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, say
 from harness_plugin_kit import Settings
 from harness_plugin_kit.common import NOTHING_CHECKED, chosen_rules, counted, rule_option, sound_host, with_progress
@@ -60,6 +60,8 @@ def check(
         print_json(reports)
     else:
         for report in reports:
+            if not (report.findings or allow_unchecked):
+                say(f"{report.path}: unchecked: No rule applies.")
             for line in _lines(report, verbose):
                 say(line)
     words = {"fail": "failed", "warn": "with warnings", "pass": "passed", "unchecked": "not checked"}
@@ -108,7 +110,7 @@ async def _check_all(launch: Launch, engine: RuleEngine, files: dict[str, Path],
     async with AsyncExitStack() as resources:
         session = None
         if any(rule.needs and any(map(rule.covers, files)) for rule in engine):
-            idle = Orchestrator([Agent("check", [])], host=launch.host, workspace=launch.workspace, store=MemoryStore())
+            idle = Orchestrator([BaseAgent("check")], host=launch.host, workspace=launch.workspace, store=MemoryStore())
             session = (await resources.enter_async_context(idle.open())).session
             session.readable.update(file.resolve() for name, file in files.items() if Path(name).is_absolute())
         return [
@@ -133,8 +135,6 @@ async def _findings(engine: RuleEngine, name: str, file: Path, limit: int, sessi
 
 
 def _lines(report: FileReport, verbose: bool) -> Iterator[str]:
-    if not report.findings:
-        yield f"{report.path}: unchecked: No rule applies."
     for finding in report.findings:
         if verbose or finding.status != "pass":
             parts = (report.path, finding.place, finding.status, finding.message.replace("\n", "\n    "))

@@ -95,7 +95,9 @@ def schemas(plugin: Plugin, session: Session | None) -> Verdict:
 def effects(plugin: Plugin, session: Session | None) -> Verdict:
     tools = tools_of(plugin, session)
     undeclared = (
-        f"Give {each.name} `effects=[...]`, or it counts as having all." for each in tools if each.effects is None
+        f"Give {each.name} `effects=[...]`, or it counts as having all."
+        for each in tools
+        if each.effects is None and getattr(each.describe, "__func__", None) is Tool.describe  # not even call by call
     )
     return _verdict(undeclared, counted(len(tools), "tool"))
 

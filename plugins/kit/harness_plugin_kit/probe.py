@@ -14,6 +14,8 @@ _STARTED = time.monotonic()
 
 
 def _import_cost(launch: Any, plugin: str) -> dict[str, Any]:
+    import packaging.requirements  # noqa: F401 (the loader's own need, which is not the plugin's cost)
+
     from harness_host import Host
 
     Host(launch.layers, only=())

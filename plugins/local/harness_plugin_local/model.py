@@ -41,9 +41,8 @@ class LocalModel(Model):
     async def complete(self, request: ModelRequest) -> ModelReply:
         text, last = "", None
         try:
-            # A cancelled call drops the stream, and the engine then stops generating.
             stream = await in_thread(self._start, request)
-            while chunk := await in_thread(next, stream, None):
+            while chunk := await in_thread(lambda: next(stream, None)):
                 last, piece = chunk, chunk.choices[0].delta.content or ""
                 text += piece
                 if piece and not dialect.is_call(text, request):
@@ -52,6 +51,8 @@ class LocalModel(Model):
             is_full = "sequence length is greater" in str(error)
             category = ErrorCategory.CONTEXT_OVERFLOW if is_full else ErrorCategory.PERMANENT
             raise ModelError(Failure(self.provider, message=str(error)), category) from error
+        finally:
+            stream = None  # the engine generates until this is dropped, and a cancelled call's traceback would keep it
         if not (last and last.usage):
             raise ModelError(Failure(self.provider, message="The engine stopped mid-reply."), ErrorCategory.TRANSIENT)
         cached = getattr(last.usage.prompt_tokens_details, "cached_tokens", 0)

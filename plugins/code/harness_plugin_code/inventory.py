@@ -17,9 +17,10 @@ Inventory = dict[str, dict[str, Any]]  # `tests` and `config`, each by path; pla
 
 _NAMED = 5
 _QUOTED = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+_STRING = r""""(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?"""  # may be left open: failing would take quadratic time
 # The first group is kept as it is, and the rest is dropped: a test that is commented out is gone.
-_HASH_COMMENTS = rf"""\"\"\"(?s:.*?)(?:\"\"\"|\Z)|'''(?s:.*?)(?:'''|\Z)|({_QUOTED})|#.*"""
-_SLASH_COMMENTS = rf"({_QUOTED}|`[^`]*`)|//.*|/\*(?s:.*?)(?:\*/|\Z)"
+_HASH_COMMENTS = rf"""\"\"\"(?s:.*?)(?:\"\"\"|\Z)|'''(?s:.*?)(?:'''|\Z)|({_STRING})|#.*"""
+_SLASH_COMMENTS = rf"({_STRING}|`[^`]*`)|//.*|/\*(?s:.*?)(?:\*/|\Z)"
 
 
 @dataclass(frozen=True)

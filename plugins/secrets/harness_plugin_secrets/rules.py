@@ -1,5 +1,7 @@
 """The rules on calls and on files."""
 
+import re
+
 from harness_host import Check, Fail, Rule, Verdict, Warn, in_thread, to_json
 from harness_plugin_secrets.calls import real_arguments
 from harness_plugin_secrets.detector import PLACEHOLDER
@@ -59,7 +61,7 @@ class NoSecretsInFiles(Rule):
         return check.session is None and b"\0" not in check.content[:8000]
 
     def check(self, check: Check) -> list[Verdict]:
-        text, line, position = check.value, 1, 0
+        text, line, position = re.sub(r"\r\n?", "\n", check.value), 1, 0
         found: dict[int, Verdict] = {}
         last = None
         for secret in Vault(self._settings).find(text):

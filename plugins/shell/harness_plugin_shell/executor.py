@@ -116,7 +116,7 @@ def find_shell(settings: Settings) -> str:
 
 
 def _remove(folder: Path, state: LoopState) -> None:
-    if state.status in ("waiting", "interrupted"):
+    if state.status in ("waiting", "interrupted") and any(folder.glob("*")):
         return
     for parent, names, _ in os.walk(folder):  # Go, for one, leaves read-only folders
         for inner in (Path(parent, name) for name in names):

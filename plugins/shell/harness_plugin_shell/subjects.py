@@ -65,7 +65,14 @@ def _is_plain(node: Node, source: bytes) -> bool:
         return node.type in _JOINERS
     if node.type == "command_name":
         return _text(node) not in _KEYWORDS and not re.search(r"[*?\[=]", _text(node))
+    if not node.children:
+        return False
     gaps = [source[one.end_byte : other.start_byte].decode() for one, other in pairwise(node.children)]
+    # The parser takes an escaped space for a blank, although bash makes a word of it.
+    if (
+        source[node.start_byte : node.children[0].start_byte] + source[node.children[-1].end_byte : node.end_byte]
+    ).strip():
+        return False
     if node.type in ("command", "redirected_statement"):
         return all(map(_BETWEEN_WORDS.fullmatch, gaps))
     if node.type == "concatenation":

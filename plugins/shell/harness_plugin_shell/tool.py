@@ -17,6 +17,7 @@ class Shell(Tool):
         "Run a command in a new shell, without stdin. Its background jobs end with it. "
         "timeout is in seconds. network=true needs approval."
     )
+    effects = ("read", "write", "exec", "network")
     timeout = math.inf
     needs = ("executor",)
 

@@ -38,6 +38,7 @@ def test_plain_lines_are_split_into_their_commands(line, subjects):
         *("ls $(touch x)", "ls `touch x`", 'ls "$(touch x)"', "ls ${x:-`touch x`}", "cat <<E\n`touch x`\nE", "(ls)"),
         *("ls <(touch x)", "f() { ls; }", "if ls; then ls; fi", "git {push,status}", "l? x", "ls $'a'", "export A=1"),
         *("ls\\\nblk", "ls\n\\touch x", "ls\rtouch x", "ls 'open", "time ls", "! ls", "# nothing", "ls &&"),
+        *("ls \\  \n ", "ls \\  a"),
     ],
 )
 def test_anything_else_is_opaque(line):

@@ -87,7 +87,10 @@ def from_above(open_lines: Sequence[Line], earlier: Sequence[Line], thorough: bo
             yield from (Candidate(cost + extra + more, lines, minus) for more, minus in _signs(lines, thorough))
         if thorough and 2 < len(run) <= 15:
             yield from (
-                Candidate(cost + 8, [line for line in run if line is not odd], (), odd.index) for odd in run[1:]
+                Candidate(
+                    cost + 8, [line for line in run if line is not odd], (), None if odd.names_total else odd.index
+                )
+                for odd in run[1:]
             )
     if thorough:
         totals = [line for line in earlier[-_REACH:] if line.is_sum or line.names_total][-6:]

@@ -48,10 +48,11 @@ def weigh(total: Line, candidate: Candidate) -> list[Column]:
         seen.add((stated, parts))
         if off <= slack:
             tests.append(Column(at, True, False, bits, max(bits - (off and 1 + log2(2 * off / unit)), 0)))
-        elif _is_slip(off // unit, min(slack // unit, 2)) or any(off == 2 * abs(each) for each in (stated, *parts)):
-            tests.append(Column(at, False, True, bits, _slip_worth(bits)))
-        else:
-            tests.append(Column(at, False, False, bits, -_ERROR_COST))
+            continue
+        is_sign_lost = any(off == 2 * abs(each) for each in (stated, *parts))
+        # Rows that cancel out say nothing about another.
+        is_slip = sum(parts) != 0 and (is_sign_lost or _is_slip(off // unit, min(slack // unit, 2)))
+        tests.append(Column(at, False, is_slip, bits, _slip_worth(bits) if is_slip else -_ERROR_COST))
     return tests
 
 

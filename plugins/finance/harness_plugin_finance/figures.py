@@ -61,6 +61,8 @@ def is_garbled(cell: Cell) -> bool:
     """Whether this was meant to be an amount, as `1,2O4` and `#REF!` were."""
     if not isinstance(cell, str) or is_percentage(cell):
         return False
+    if re.fullmatch(r"\W*\d{1,3}(?:[.,]\d{3}){2,}\)?", cell):  # as in 1.234,567: only the punctuation is in doubt
+        return False
     return bool(re.fullmatch(r"#[A-Z/0]+[!?]|#{3,}|[$€£¥( -]*(?=.*\d)[\dOolIS?][\d.,OolIS? ]+\)?", cell[:_LONGEST]))
 
 

@@ -9,6 +9,7 @@ from harness_plugin_finance.candidates import Candidate, Effort, Line
 from harness_plugin_finance.evidence import Column, weigh
 
 _CONVINCING = 3.0  # bits
+_UNLIKELY = -5.9  # the prior of a row whose label does not suggest a total lies below this
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,9 @@ def _walk(lines: Sequence[Line], search: bool, effort: Effort) -> Iterator[Struc
             continue
         prior, found = _prior(line, len(lines)), None
         if search:
-            found = _best(line, effort.metered(candidates.from_above(open_lines, lines[:at], prior > -3)), prior)
-            if found and found.parts.minus and _is_an_item(found, open_lines, lines[at:], effort):
+            found = _best(line, effort.metered(candidates.from_above(open_lines, lines[:at], prior > _UNLIKELY)), prior)
+            is_doubtful = found and (prior < 0 or found.parts.minus or not all(c.agrees for c in found.columns))
+            if found and is_doubtful and _is_an_item(found, open_lines, lines[at:], effort):
                 found = None
             if not found or not any(column.agrees for column in found.columns):
                 below = _over_its_parts(line, lines[at + 1 :], prior, effort)
@@ -71,7 +73,7 @@ def _prior(line: Line, count: int) -> float:
     if line.hints & {"memo", "less", "plus"}:
         return -12
     # The more rows there are, the more of them will equal some sum by chance.
-    return (4 if not line.label else 0 if labels.RESULT.search(line.label) else -5) - max(log2(count / 30), 0)
+    return (4 if not line.label else -2 if labels.RESULT.search(line.label) else -6) - max(log2(count / 30), 0)
 
 
 def _best(total: Line, offered: Iterable[Candidate], prior: float) -> Structure | None:
@@ -82,7 +84,7 @@ def _best(total: Line, offered: Iterable[Candidate], prior: float) -> Structure 
         reach = len(candidate.lines) // 2
         sums = zip(map(sum, zip(*candidate.vectors(), strict=True)), total.values, total.units, strict=True)
         is_near = any(stated and abs(made - stated) <= reach * unit for made, stated, unit in sums)
-        is_likely = candidate.cost <= 3 and prior > -3 and len(candidate.lines) > 1
+        is_likely = candidate.cost <= 3 and prior > _UNLIKELY and len(candidate.lines) > 1
         if (is_near or is_likely) and (scored := _scored(total, candidate, prior)).score >= _CONVINCING:
             convincing.append(scored)
     # A figure may be the total of two breakdowns. One that adds up does not excuse the one right above it.
@@ -105,19 +107,23 @@ def _scored(total: Line, candidate: Candidate, prior: float) -> Structure:
 
 
 def _is_an_item(found: Structure, open_lines: Sequence[Line], onward: Sequence[Line], effort: Effort) -> bool:
-    """A balance sheet's last item is also its assets less all the others. The total below shows which is meant."""
-    end = next((at for at, line in enumerate(onward[:40]) if at and (line.names_total or not line.label)), 0)
-    if not end:
-        return False
-    offered = effort.metered(candidates.from_above([*open_lines, *onward[:end]], (), thorough=False))
-    below = _best(onward[end], (each for each in offered if each.cost <= 2), _prior(onward[end], 1))
-    if not below or found.total not in below.parts.lines:
-        return False
-    return any(line in below.parts.lines for line in found.parts.lines) and any(each.agrees for each in below.columns)
+    """Whether a total below counts this row beside its supposed parts.
+
+    An item can equal a sum by chance, and a balance sheet's last one always equals the assets less all the others.
+    """
+    for end, line in enumerate(onward[1:40], 1):
+        if (prior := _prior(line, 1)) > _UNLIKELY:
+            offered = effort.metered(candidates.from_above([*open_lines, *onward[:end]], (), thorough=False))
+            below = _best(line, (each for each in offered if each.cost <= 2), prior)
+            if below and found.total in below.parts.lines and any(column.agrees for column in below.columns):
+                return any(part in below.parts.lines for part in found.parts.lines)
+            if prior > 0:
+                break
+    return False
 
 
 def _over_its_parts(line: Line, following: Sequence[Line], prior: float, effort: Effort) -> Structure | None:
-    found = _best(line, effort.metered(candidates.from_below(following)), prior if line.names_total else -5)
+    found = _best(line, effort.metered(candidates.from_below(following)), prior if line.names_total else -6)
     if not found or line.names_total:
         return found
     # Revenue is also cost plus profit, and "of which" need not list everything.
@@ -138,7 +144,8 @@ def _by_layout(total: Line, open_lines: Sequence[Line], found: Structure | None)
     for block in blocks:
         plain = _scored(total, block, _prior(total, 1))
         is_meant = labels.BARE_TOTAL.fullmatch(total.label) or name == labels.key(block.lines[0].heading or "") != ""
-        is_close = len(block.lines) > 2 and _distance(total, block) <= 0.1
+        is_one_section = all(line.heading is None or line.is_sum for line in block.lines[1:])
+        is_close = len(block.lines) > 2 and is_one_section and _distance(total, block) <= 0.1
         agreeing = sum(column.agrees and column.bits > 1 for column in plain.columns)
         if plain.columns and (is_meant or is_close or 2 * agreeing >= len(plain.columns) > 1):
             return replace(plain, is_plain=True)

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from operator import mul
 
 from harness_plugin_finance import labels
 from harness_plugin_finance.candidates import Candidate, Effort, Exhausted, Line
 from harness_plugin_finance.evidence import Column, tolerance, weigh
-from harness_plugin_finance.figures import is_garbled, is_percentage, places
+from harness_plugin_finance.figures import Cell, is_garbled, is_percentage, places
 from harness_plugin_finance.learning import Structure, learn
 from harness_plugin_finance.table import Table
 
 Position = tuple[int, int]  # row and column
 
+_DATED = "<year>"
 _FINEST = 6  # decimals; what lies beyond is the noise of floating point
 _SEARCHED_ROWS = 300  # a longer table is a ledger, not a statement
 _STEPS = 20_000_000  # a few seconds; a full balance sheet takes under 1% of them
@@ -125,11 +126,16 @@ def _down(table: Table, columns: list[int], found: Structure, proven: set[int]) 
     for at, column in enumerate(columns):
         parts = [((line.index, column), -1 if line in found.parts.minus else 1) for line in found.parts.lines]
         total = Sum(table, (found.total.index, column), sorted(parts), left_out=found.parts.left_out)
+        if not total.holds and agreeing and _kind(table.columns[column]) not in agreeing:
+            # Variances may be signed by whether each is good news. They are then added where amounts are subtracted.
+            signs = [1] + [1 if found.parts.minus else -1] * (len(parts) - 1)
+            other = replace(total, parts=[(cell, sign) for (cell, _), sign in zip(total.parts, signs, strict=True)])
+            total = other if other.holds else total
         cells = [table.rows[row][column] for row, _ in (total.at, *dict(parts))]
         if total.garbled and agreeing:
             yield total
         elif (test := tests.get(at)) and found.could_fail(test) and not any(map(is_percentage, cells)):
-            is_known = at in proven or len(columns) == 1 or _kind(table.columns[column]) in (agreeing or {""})
+            is_known = at in proven or len(columns) == 1 or _kind(table.columns[column]) in (agreeing or {_DATED})
             is_complete = not any(isinstance(cell, str) for cell in cells) and any(
                 cell is not None for cell in cells[1:]
             )
@@ -139,7 +145,7 @@ def _down(table: Table, columns: list[int], found: Structure, proven: set[int]) 
 
 def _kind(heading: str) -> str:
     """What is left of a heading without its date: columns of one kind are all sums, or none is."""
-    return "" if re.search(r"(?:19|20)\d\d\W*$", heading) else labels.key(labels.PERIOD.sub("", heading))
+    return _DATED if re.search(r"(?:19|20)\d\d\W*$", heading) else labels.key(labels.PERIOD.sub("", heading))
 
 
 def _may_be_average(total: Sum, test: Column) -> bool:
@@ -202,6 +208,10 @@ def _across(table: Table, columns: list[int], lines: list[Line], effort: Effort)
                 yield total
 
 
+def _is_stated(cell: Cell) -> bool:
+    return bool(cell) and not is_percentage(cell)
+
+
 def _gaps(table: Table, columns: list[int], lines: list[Line], down: list[Sum], found: list[Sum]) -> Iterator[Gap]:
     checked = {each.at for each in down}
     rows = {row for row, _ in checked}
@@ -209,7 +219,7 @@ def _gaps(table: Table, columns: list[int], lines: list[Line], down: list[Sum], 
     for row in range(len(table.rows)):
         line, label = with_amounts.get(row), table.label(row)
         if row in rows and line:
-            for column in (c for at, c in enumerate(columns) if line.values[at] and (row, c) not in checked):
+            for column in (c for c in columns if _is_stated(table.rows[row][c]) and (row, c) not in checked):
                 yield Gap(table.place(row, column), f"{label or 'The total'} could not be checked in this column.")
         elif labels.names_total(label):
             reason = "no rows were found that make it up" if line else "it has no amount that could be a sum"

@@ -91,6 +91,24 @@ def test_a_total_that_leaves_out_a_row(check):
     assert found.of("warn") == ['warn row 5: Total adds up only without "C" (row 4).']
 
 
+def test_an_item_that_happens_to_equal_the_rows_above_it(check):
+    text = (
+        ",2025,2024\nReserves,1150,1157\nCredits,1239,1131\nDeferred revenue,2389,2588\nOther,117,129\nGross,4895,5005"
+    )
+    assert check(text) == ["pass row 6: Gross agrees with rows 2 to 5 in 2 columns."]
+
+
+def test_variances_signed_as_good_or_bad_news(check):
+    text = ",2025,2024,$\nSales,83661,93357,(9696)\nCost of sales,61514,67493,5979\nGross profit,22147,25864,({})"
+    assert not check(text.format(3717)).of("fail")
+    assert check(text.format(3917)).of("fail")
+
+
+def test_doubtful_punctuation_is_not_guessed_at(bank, check):
+    found = check(bank.replace("4,090,727", "4.090,727"))
+    assert not found.of("fail") and 'row 18, column "Mar. 31, 2024"' in found.of("unchecked")[0]
+
+
 def test_rounding_grows_with_the_number_of_parts(bank, check):
     statuses = [
         {each.split()[0] for each in check(bank.replace("4,090,727", f"4,090,{727 + off}"))} for off in (1, 5, 6)

@@ -91,6 +91,8 @@ def _stacked(rows: list[_Parsed], columns: list[int]) -> Iterator[Table]:
     has_figures = [any(isinstance(v, Decimal) or is_percentage(v) for v in row.values[1:]) for row in rows]
     numeric = [at for at in range(1, len(columns)) if 2 * sum(row.is_word(at) for row in rows) < len(rows)]
     for row, is_data in zip(rows, has_figures, strict=True):
+        if not body and not row.texts[0].strip("-–—[]") and is_data and not any(row.values[1:]):
+            continue  # a row of units, with a dash for none
         is_years = is_data and _is_years(row, top if not body else None)
         if not body and (is_years or not is_data or _is_units(row)):
             top.append(row)

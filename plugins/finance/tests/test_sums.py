@@ -100,8 +100,8 @@ def test_an_item_that_happens_to_equal_the_rows_above_it(check):
 
 def test_variances_signed_as_good_or_bad_news(check):
     text = ",2025,2024,$\nSales,83661,93357,(9696)\nCost of sales,61514,67493,5979\nGross profit,22147,25864,({})"
-    assert not check(text.format(3717)).of("fail")
-    assert check(text.format(3917)).of("fail")
+    assert check(text.format(3717)) == ["pass row 4: Gross profit agrees with rows 2 and 3 in 3 columns."]
+    assert check(text.format(3917))[-1].startswith('unchecked row 4, column "$"')
 
 
 def test_doubtful_punctuation_is_not_guessed_at(bank, check):

@@ -35,6 +35,7 @@ FORMS = {
     "german-excel.csv": lambda rows: german(rows).encode("cp1252"),
     "sep.csv": lambda rows: ("sep=;\r\n" + written(rows, delimiter=";")).encode(),
     "titles.csv": lambda rows: written([["A bank"], ["Exported", "2024-05-01"], ["Rows", "26"], [], *rows]).encode(),
+    "units.csv": lambda rows: written([rows[0], ["", "-", "-"], *rows[1:]]).encode(),
     "margins.csv": lambda rows: written([["", *row, ""] for row in [*rows, ["", "", ""]]]).encode(),
     "labels-last.csv": lambda rows: written([[*row[1:], row[0]] for row in rows]).encode(),
     "spaces.csv": lambda rows: "\n".join(", ".join(f'"{cell}"' for cell in row) for row in rows).encode(),
@@ -133,6 +134,12 @@ def test_refusals_name_the_cause(name, content, cause, tmp_path):
 def test_an_unknown_encoding_is_a_fault_of_the_settings():
     with pytest.raises(ValueError, match="latin-99"):
         Settings(encoding="latin-99")
+
+
+def test_utf_8_is_believed_however_odd_its_words(tmp_path):
+    label = "嚼羔逞窜" * 9
+    (file := tmp_path / "a.csv").write_text(f"Item,Cost\n{label},12.5\n" + "Rent,7.5\n" * 15, "utf-8")
+    assert read_table(str(file)).data["tables"][0]["rows"][0] == [label, 12.5]
 
 
 def test_a_named_encoding_is_used(tmp_path):

@@ -18,9 +18,10 @@ MARKDOWN_RULE = re.compile(r"^[ \t>]*(?:\|[ \t]*:?-+:?[ \t]*\||:?-+:?[ \t]*\|[ \
 def decode(content: bytes, encoding: str | None) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(
-        content, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=10, preemptive_behaviour=False
-    ).best()
+    allowed = [encoding] if encoding else _ENCODINGS
+    matches = from_bytes(content, cp_isolation=allowed, threshold=10, preemptive_behaviour=False)
+    # Bytes are not valid UTF-8 by chance, however odd the text looks.
+    match = next((each for each in matches if "utf_8" in each.could_be_from_charset), matches.best())
     if match is None:
         raise Refused("it is not text in an encoding that Excel writes. Save it as CSV UTF-8, or set `encoding`.")
     return str(match)

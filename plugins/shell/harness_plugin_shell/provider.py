@@ -16,7 +16,8 @@ _PROBED, _PROBE = "shell.probed", "shell.probe"
 
 def start_probe(session: Session) -> None:
     """Called with each command. The first starts the probe, to run beside it, if the agent has the provider."""
-    if _PROBE not in session.local and not session.events(_PROBED):
+    # A small model takes a note after a result for a new request.
+    if not (session.lean or _PROBE in session.local or session.events(_PROBED)):
         for provider in session.equipment.providers:
             if isinstance(provider, Environment) and provider.programs:
                 session.local[_PROBE] = asyncio.create_task(provider.probe(session))
@@ -39,9 +40,10 @@ class Environment(ContextProvider):
         if "shell" not in session.tools or not isinstance(executor := session.executor, LocalExecutor):
             return None
         found = ", ".join(filter(shutil.which, self.programs))
+        place = "the workspace" if session.lean else session.workspace  # a small model would spell it out in each call
         return (
             f"Shell: {Path(executor.shell).name} on {os.uname().sysname}{f' with {found}' if found else ''}, "
-            f"in {session.workspace}.{' Write only there and in $TMPDIR.' if self._is_sandboxed else ''}"
+            f"in {place}.{' Write only there and in $TMPDIR.' if self._is_sandboxed else ''}"
         )
 
     async def note(self, session: Session) -> str | None:

@@ -122,6 +122,11 @@ def test_versions_are_probed_once_after_the_first_request_and_cannot_write(bubbl
     assert not (bubblewrap.workspace / "x").exists()
 
 
+def test_a_small_model_gets_neither_the_note_nor_the_path(harness):
+    run = harness.use("shell").run([call("shell", command="true"), "Done."], context_window=8192).assert_completed()
+    run.assert_model_never_saw("In the shell").assert_model_never_saw(str(harness.workspace))
+
+
 def test_a_run_without_commands_starts_no_process(harness, monkeypatch):
     monkeypatch.setattr("subprocess.Popen.__init__", lambda *_, **__: pytest.fail("a process was started"))
     harness.use("shell").run(["Done."]).assert_completed()

@@ -305,7 +305,9 @@ def test_a_bad_setting_is_named(harness):
 
 
 def test_the_task_todos_mode_and_skill_text_outlast_a_summary(harness):
-    harness.write(".agents/skills/audit/SKILL.md", "---\nname: audit\ndescription: Audits.\n---\nAdd up every column twice.")
+    harness.write(
+        ".agents/skills/audit/SKILL.md", "---\nname: audit\ndescription: Audits.\n---\nAdd up every column twice."
+    )
     todos = [{"title": "Read the ledger", "status": "in_progress"}]
     opening = [call("load_skill", name="audit"), call("write_todos", todos=todos), call("set_mode", mode="plan")]
     service = Service([*opening, *pages(150, size=3000)], 20_000)

@@ -170,6 +170,13 @@ def test_what_is_kept_from_the_journal_is_kept_from_spans(harness, sdk):
     assert "hidden-balance" in sdk.everything() and "PRIVATE" not in sdk.everything()
 
 
+def test_a_key_that_the_secrets_plugin_hides_is_not_captured(harness, sdk):
+    key = "ghp_" + "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY1zC3"
+    script = [call("balance", account=key), f"It is {key}."]
+    harness.use("secrets").run(script, f"Use {key}.", tools=[balance], plugins={"otel": {"capture_content": True}})
+    assert "It is" in sdk.everything() and key not in sdk.everything()
+
+
 def test_failures_are_errors_and_a_wait_is_not(harness, sdk):
     harness.run([Failure("openai", 401)])
     harness.run(["Hello."], rules=[rule(on="answer", name="broken")(lambda check: 1 / 0)])

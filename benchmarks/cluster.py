@@ -111,6 +111,10 @@ def sql(url: str, statement: str, *values: object) -> object:
         return cursor.fetchone()[0] if cursor.description else None
 
 
+def unusual_lines(log: Path) -> list[str]:
+    return [line for line in log.read_text().splitlines() if not line.endswith(("started", "(task_complete)"))][-80:]
+
+
 async def until(condition) -> None:
     while not await asyncio.to_thread(condition):
         await asyncio.sleep(0.05)
@@ -206,7 +210,7 @@ async def run_sessions(postgres, temporal, options, worker_count: int, faults: b
                 after = [cpu_seconds(pid) for pid in pids]
                 results = await cluster.await_all(sessions)
         except TimeoutError:
-            return report | {"problems": {"timed_out": (folder / "log").read_text()[-3000:]}}
+            return report | {"problems": {"timed_out": unusual_lines(folder / "log")}}
 
         seconds = sql(postgres.url, "SELECT max(updated) FROM harness.sessions") - began
         report |= {"seconds": round(seconds, 1), "steps_per_second": round(steps / seconds)}
@@ -224,7 +228,10 @@ async def run_sessions(postgres, temporal, options, worker_count: int, faults: b
             report["wal_bytes_per_step"] = int(sql(postgres.url, "SELECT pg_current_wal_lsn() - %s", wal)) // steps
             size = sql(postgres.url, "SELECT pg_total_relation_size('harness.events')")
             report["stored_bytes_per_session"] = size // len(sessions)
-        return report | {"problems": await problems_in(results, cluster.store, folder)}
+        report["problems"] = await problems_in(results, cluster.store, folder)
+        if codes := [worker.returncode for worker in workers[faults:] if worker.poll() is not None]:
+            report["problems"]["workers_exited"] = {"codes": codes, "log": unusual_lines(folder / "log")}
+        return report
 
 
 # Each copy has its own request and dead letter. In the first 100 copies they are left open.

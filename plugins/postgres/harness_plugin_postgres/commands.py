@@ -1,6 +1,7 @@
 """`harness export`, `import` and `delete`. They work on any store."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import IO, Any
 
 import click
 
-from harness_host import SessionBusy, SetupError
+from harness_host import Event, SessionBusy, SetupError
 from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, say
 from harness_plugin_postgres.transfer import family, from_line, known_family, restore, roots, to_line
 
@@ -112,10 +113,15 @@ def delete(launch: Launch, sessions: tuple[str, ...], as_json: bool) -> None:
     """
 
     async def remove() -> list[str]:
-        store = launch.store
-        names = [events[0].session for session in sessions for events in await known_family(store, session)]
-        # Parents first: one that outlived its child would do the child's work again.
-        return [name for name in reversed(names) if await store.delete(name)]
+        store, deleted = launch.store, []
+        headers = [events[0] for session in sessions for events in await known_family(store, session)]
+        for header in reversed(headers):  # parents first: one that outlived its child would do the child's work again
+            if await store.delete(header.session):
+                deleted.append(header.session)
+                # Plugins then remove what they keep beside the journal, such as backups.
+                gone = Event(header.session, "session_deleted", {"uid": header.data["uid"]}, time.time())
+                await launch.host.notify(gone)
+        return deleted
 
     deleted = interruptible(remove())
     if as_json:

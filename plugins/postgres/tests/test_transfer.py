@@ -119,3 +119,12 @@ def test_a_child_is_deleted_with_its_parent_and_not_alone(harness, local):
     assert "goes with its parent" in harness.cli("delete", child).stderr
     assert json.loads(harness.cli("delete", "open", "--json").stdout) == ["open", child]
     assert [row.session for row in contents(local)] == ["done"]
+
+
+def test_deleting_a_session_deletes_its_backups(harness):
+    harness.use("postgres", "files").write("notes.txt", "old")
+    script = [call("read_file", path="notes.txt"), call("write_file", path="notes.txt", content="new"), "Done."]
+    harness.run(script, session="s", store=harness.home / "journal.db").assert_completed()
+    assert list((harness.home / "backups").iterdir())
+    assert harness.cli("delete", "s").returncode == 0
+    assert not list((harness.home / "backups").iterdir())

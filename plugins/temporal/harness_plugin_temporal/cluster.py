@@ -253,4 +253,5 @@ def _continuation(session: str, events: list[Event], given: Order) -> Order:
     earlier = standing.order
     changes = {key: value for key, value in given if value and key != "settings"}
     task = None if standing.has_begun else earlier.task
+    changes["plugins"] = earlier.plugins | given.plugins  # a machine without a rule pack must not waive it
     return earlier.model_copy(update={**changes, "task": task, "settings": [*earlier.settings, *given.settings]})

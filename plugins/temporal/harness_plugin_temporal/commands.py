@@ -33,7 +33,10 @@ from harness_plugin_temporal.tasks import Task, read_tasks
 from harness_plugin_temporal.worker import Worker
 
 # In a file or a variable, these describe the submitter's machine. As flags, they are asked of the worker.
-_LOCAL = ("model", "base_url", "context_window", "lean", "model_options.*", "disable", "require", "prefer.*")
+_LOCAL = (
+    *("model", "base_url", "context_window", "lean", "model_options.*", "disable", "require", "prefer.*"),
+    *("plugins.models.*", "plugins.mcp.*", "plugins.otel.*", "plugins.*.env.*", "plugins.*.headers.*"),  # credentials
+)
 
 
 def _temporal_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -173,7 +176,8 @@ def _travelling(launch: Launch) -> list[dict[str, Any]]:
     files = {str(launch.workspace / "harness.toml"), str(launch.config)}
     layers = [portable(layer.values, _LOCAL) for layer in launch.layers if layer.source in files]
     layers += [dict(launch.flow.layer.values)] if launch.flow else []
-    bare = Launch(launch.workspace)
+    layers += (portable(layer.values, _LOCAL) for layer in launch.layers if layer.variables)
+    bare = Launch(launch.workspace)  # its origin has the variables of plugins' flags, such as HARNESS_CHECK
     bare.host = launch.host
     layers += (portable(variables, _LOCAL) for variables in bare.origin()["flags"])
     layers += (portable(flags, [key for key in _LOCAL if key != "model"]) for flags in launch.earlier_flags)

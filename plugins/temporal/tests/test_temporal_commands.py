@@ -172,3 +172,13 @@ def test_a_message_and_a_dead_letters_retry_reach_a_workers_session(fleet):
     assert "Be brief." in json.dumps(model.requests[0])
     harness.write("ready", "sent")
     assert harness.cli("dead-letters", "retry", letter.id, "--store", fleet.url).stdout == "sent\n"
+
+
+def test_checks_travel_with_a_task_and_credentials_do_not(fleet):
+    harness = fleet.harness.use("checks", "shell")
+    harness.write("own.toml", '[plugins.checks]\ncommands = ["make a"]\n[plugins.shell.env]\nTOKEN = "hunter2"')
+    variables = {"HARNESS_CHECK": "make b", "HARNESS_RULES__STYLE__LEVEL": "fail", "HARNESS_MODEL": "my:laptop"}
+    session = harness.cli("submit", "Go.", "--config", "own.toml", *fleet.flags, env=variables).stdout.strip()
+    stored = json.dumps(fleet.events(session, "temporal.submitted")[0].data)
+    assert all(text in stored for text in ("make a", "make b", '"style"'))
+    assert not any(text in stored for text in ("hunter2", "laptop", "postgresql:"))

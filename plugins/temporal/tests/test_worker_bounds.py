@@ -95,7 +95,7 @@ def test_a_worker_without_the_rule_pack_never_completes_the_session(fleet):
     assert cluster.desk.result("s").status == "failed"
     stop()
 
-    cluster.resume("s")
+    fleet.cluster(plain).resume("s")
     fleet.worker(host=plain, refusal_seconds=3600)
     fleet.until(lambda: len(fleet.events("s", "temporal.refused")) == 2)
     fleet.worker(refusal_seconds=3600)

@@ -81,7 +81,10 @@ class _Commands(click.Group):
                 raise
             from harness_host.cli.output import say
 
-            say(f"Error: {describe(error)}", err=True)
+            cause = describe(error)
+            if isinstance(error, OSError) and error.filename:
+                cause = f"Cannot use {error.filename}: {error.strerror}."
+            say(f"Error: {cause}", err=True)
             ctx.exit(2 if isinstance(error, SetupError) else 1)
 
 

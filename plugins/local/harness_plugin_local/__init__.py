@@ -13,7 +13,8 @@ class Settings(Options):
     )
     show_optional: bool = Field(default=False, description="Describe tools' optional parameters too.")
     max_output_tokens: int = Field(default=1024, ge=1, description="The longest reply, unless the request sets one.")
-    context_window: int = Field(default=8192, ge=256, description="Caps the model's window, and so the memory used.")
+    context_window: int = Field(default=8192, ge=256, description="Caps the model's window.")
+    cache_tokens: int = Field(default=12_000, ge=0, description="The prompt cache is emptied once it holds more.")
 
 
 @hookimpl

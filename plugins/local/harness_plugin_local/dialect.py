@@ -58,7 +58,9 @@ def _turns(request: ModelRequest, show_optional: bool) -> Iterator[tuple[str, st
     if request.system:
         yield "system", request.system
     if request.tools:
-        tools = "\n".join(_signature(tool, show_optional) for tool in request.tools)
+        # Of two tools that look alike, a small model takes the later. The general file tools are the safer guess.
+        ordered = sorted(request.tools, key=lambda tool: "file" in tool.name)
+        tools = "\n".join(_signature(tool, show_optional) for tool in ordered)
         yield "system", f"You can call these tools:\n{tools}\n\n{_FORM}"
     for message in (*(_EXAMPLE if request.tools else ()), *request.messages):
         text = message.text + "\n[An image, which this model cannot see.]" * len(message.images)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import sys
 import threading
@@ -12,22 +13,40 @@ from unittest.mock import patch
 
 from harness_host import SetupError, digest, in_thread
 
+_CACHE_BLOCK = 512  # tokens; the runner allocates whole blocks
 _loaded: dict[Path, "Engine"] = {}
 _loading = threading.Lock()
 
 
 class Engine:
+    """On the CPU the runner caches every request and never evicts one, so it is replaced when it is full."""
+
     def __init__(self, folder: Path) -> None:
-        with patch.dict(os.environ, RUST_LOG=os.environ.get("RUST_LOG", "error")):  # read once, at import
-            from mistralrs import Runner, Which
-        which: Any = Which.Plain(str(folder), from_uqff="model-0.uqff")
-        try:
-            # Each cached prefix can hold a whole window's keys and values, which is gigabytes.
-            self.runner: Any = Runner(which, max_seqs=1, prefix_cache_n=2)
-        except ValueError as error:
-            raise SetupError(f"Cannot load {folder}: {error}. Delete that folder to have it made again.") from None
+        self._folder, self._lock = folder, threading.Lock()
+        self._runner, self._cached_tokens = self._new_runner(), 0
+        self.context_window: int = self._runner.max_sequence_length()
         added = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
         self.control_tokens: list[str] = [token["content"] for token in added if token["special"]]
+
+    def runner(self, cache_tokens: int) -> Any:
+        """It blocks. Keep the runner for as long as its stream is read."""
+        with self._lock:
+            if self._cached_tokens > cache_tokens:
+                self._runner = None  # freed before the next is loaded
+                self._runner, self._cached_tokens = self._new_runner(), 0
+            return self._runner
+
+    def count(self, tokens: int) -> None:
+        self._cached_tokens += math.ceil(tokens / _CACHE_BLOCK) * _CACHE_BLOCK
+
+    def _new_runner(self) -> Any:
+        with patch.dict(os.environ, RUST_LOG=os.environ.get("RUST_LOG", "error")):  # read once, at import
+            from mistralrs import Runner, Which
+        which: Any = Which.Plain(str(self._folder), from_uqff="model-0.uqff")
+        try:
+            return Runner(which, max_seqs=1)
+        except ValueError as error:
+            raise SetupError(f"Cannot load {self._folder}: {error}. Delete it to have it made again.") from None
 
 
 async def engine_for(source: str | Path, quantization: str) -> Engine:

@@ -35,13 +35,14 @@ class LocalModel(Model):
     async def __aenter__(self) -> Self:
         if self.context_window is None:
             self._engine = await engine_for(self._source, self._settings.quantization)
-            self.context_window = min(self._engine.runner.max_sequence_length(), self._settings.context_window)
+            self.context_window = min(self._engine.context_window, self._settings.context_window)
         return self
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         text, last = "", None
         try:
-            stream = await in_thread(self._start, request)
+            runner = await in_thread(self._engine.runner, self._settings.cache_tokens)
+            stream = await in_thread(self._start, runner, request)
             while chunk := await in_thread(lambda: next(stream, None)):
                 last, piece = chunk, chunk.choices[0].delta.content or ""
                 text += piece
@@ -57,14 +58,15 @@ class LocalModel(Model):
             raise ModelError(Failure(self.provider, message="The engine stopped mid-reply."), ErrorCategory.TRANSIENT)
         cached = getattr(last.usage.prompt_tokens_details, "cached_tokens", 0)
         usage = Usage(last.usage.prompt_tokens, last.usage.completion_tokens, cached)
+        self._engine.count(usage.total_tokens)
         is_whole = last.choices[0].finish_reason == "stop"
         return ModelReply(dialect.reply(text, request), usage, "end" if is_whole else "length")
 
-    def _start(self, request: ModelRequest) -> Any:
+    def _start(self, runner: Any, request: ModelRequest) -> Any:
         from mistralrs import ChatCompletionRequest
 
         options, grammar = request.options, dialect.grammar(request.tools, request.options.tool_choice)
-        return self._engine.runner.send_chat_completion_request(
+        return runner.send_chat_completion_request(
             ChatCompletionRequest(
                 model="default",
                 messages=dialect.messages(request, self._engine.control_tokens, self._settings.show_optional),

@@ -120,6 +120,13 @@ class TestTheSmallestModel:
 
         assert "Paris" in run_sync(cancel_and_ask()).message.text
 
+    def test_the_prompt_cache_serves_until_it_is_full(self, model):
+        run_sync(ask(model, "Say yes.", max_output_tokens=1))
+        assert run_sync(ask(model, "Say no.", max_output_tokens=1)).usage.cached_tokens > 0
+        host = Host({"plugins": {"local": {"quantization": "Q8_0", "cache_tokens": 0}}}, only=["local"])
+        forgetful = run_sync(host.model(f"local:{SMALLEST}").__aenter__())
+        assert run_sync(ask(forgetful, "Say maybe.", max_output_tokens=1)).usage.cached_tokens == 0
+
     def test_its_call_is_run_by_the_loop(self, model, harness):
         settings = {"model_options": {"tool_choice": "required"}, "loop": {"max_steps": 1}}
         rung = []

@@ -135,6 +135,17 @@ def test_a_table_that_the_agent_writes_has_to_add_up(sound):
     run.assert_verdict("file_totals_add_up", "fail", "line 5").assert_model_saw("Your answer was not accepted")
 
 
+def test_the_skill_starts_an_audit(sound, faulty):
+    run = sound.use("skills").run([READ, REPORT], "/audit-statement bank.csv").assert_completed()
+    run.assert_model_saw("Audit this statement: bank.csv")
+
+
+def test_approval_can_deny_a_path(sound):
+    run = sound.use("approval").run([READ, "No."], plugins={"approval": {"deny": ["read_table(bank.*)"]}})
+    assert run.result.trace[0]["outcome"] == "blocked"
+    run.assert_model_never_saw("22,750")
+
+
 def test_reading_keeps_to_the_workspace(sound, bank):
     (outside := sound.workspace.parent / "outside.csv").write_text(bank)
     (sound.workspace / "link.csv").symlink_to(outside)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import tomllib
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,12 @@ pytestmark = pytest.mark.real_model
 
 URL = os.environ.get("REAL_MODEL_URL", "http://127.0.0.1:8080/v1")
 CODE = "TANGERINE-42"
+
+
+def standard_plugins():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    sources = project["tool"]["hatch"]["build"]["targets"]["wheel"]["sources"]
+    return [folder.removeprefix("plugins/") for folder in sources if folder.startswith("plugins/")]
 
 
 @pytest.fixture(autouse=True)
@@ -20,12 +28,20 @@ def server_is_up():
         pytest.fail(f"No model is served at {URL} ({error}). Start tests/real_model/serve, or set REAL_MODEL_URL.")
 
 
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    """Its path is in the prompt: a short one is quick to write out, and a shared one keeps the server's cache warm."""
+    folder = tmp_path_factory.mktemp("work")
+    (folder / "notes.txt").write_text(f"The launch code is {CODE}.\n")
+    return folder
+
+
 @pytest.mark.parametrize("provider", ["openai-chat", "openai", "anthropic"])
-def test_the_model_reads_a_file_and_answers_from_it(harness, provider):
-    harness.write("notes.txt", f"The launch code is {CODE}.\n")
+def test_the_model_reads_a_file_and_answers_from_it(harness, workspace, provider):
+    harness.use(*standard_plugins())
     task = "Read notes.txt and tell me the launch code"
 
-    process = harness.start("run", task, "--model", f"{provider}:smollm2", "--base-url", URL, "--json")
+    process = harness.start("run", task, "--model", f"{provider}:smollm2", "--base-url", URL, "--json", cwd=workspace)
     output, progress = process.communicate(timeout=1800)
 
     print(progress)

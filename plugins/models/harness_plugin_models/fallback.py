@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import cached_property
 
 from harness_host import (
+    BaseAgent,
     ErrorCategory,
     Host,
     Middleware,
@@ -24,14 +24,19 @@ class Fallback(Middleware):
 
     def __init__(self, spec: str, host: Host) -> None:
         self._spec, self._host = spec, host
+        self._spares: dict[str | None, Model] = {}
 
-    @cached_property
-    def spare(self) -> Model:
-        return self._host.model(self._spec)
+    def _spare(self, agent: BaseAgent, first: Model) -> Model:
+        """With the same provider it has the agent's address, so that a private server's work stays there."""
+        url = getattr(agent, "base_url", None) if first.provider == self._spec.partition(":")[0] else None
+        if url not in self._spares:
+            self._spares[url] = self._host.model(self._spec, url)
+        return self._spares[url]
 
     def open(self, session: Session) -> None:
-        if any(each.model for each in session.team):
-            _ = self.spare  # a missing key is reported now, and not in the middle of an outage
+        for each in session.team:
+            if each.model:  # a missing key is reported now, and not in the middle of an outage
+                self._spare(each.agent, each.model)
 
     async def run(
         self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
@@ -50,15 +55,16 @@ class Fallback(Middleware):
         if self not in session.local:  # outside a turn
             return await call_next(request)
         resources, failed = session.local[self]
+        spare = self._spare(session.agent, request.model)
         if request.model not in failed:
             try:
                 return await call_next(request)
             except ModelError as error:
                 if error.category == ErrorCategory.CONTEXT_OVERFLOW:  # that is for compaction to mend
                     raise
-                await resources.enter_async_context(self.spare)
+                await resources.enter_async_context(spare)
                 failed.add(request.model)
                 first = f"{request.model.provider}:{request.model.name}"
                 notice = f"{self._spec} takes over from {first}: {shorten(str(error), 200)}"
                 session.append("models.fallback", {"from": first, "to": self._spec, "notice": notice})
-        return await call_next(replace(request, model=self.spare))
+        return await call_next(replace(request, model=spare))

@@ -274,3 +274,10 @@ def test_a_deployment_is_priced_as_the_model_that_it_serves(wire):
     stream[-1]["response"]["model"] = "gpt-4.1"
 
     assert wire.ask("azure:production", stream).reply.usage.cost > 0
+
+
+def test_a_fallback_of_the_same_provider_stays_at_the_agents_address(wire):
+    service = wire.serve(*[DOWN] * 4, wire.says("openai-chat", "Here."))
+
+    assert wire.agent("openai-chat:big", service, {"fallback": "openai-chat:small"}).run("Hi.").answer == "Here."
+    assert service.bodies[-1]["model"] == "small"

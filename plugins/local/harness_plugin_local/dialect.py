@@ -58,11 +58,9 @@ def _turns(request: ModelRequest, show_optional: bool) -> Iterator[tuple[str, st
     if request.system:
         yield "system", request.system
     if request.tools:
-        # Of two tools that look alike, a small model takes the later. The general file tools are the safer guess.
-        ordered = sorted(request.tools, key=lambda tool: "file" in tool.name)
-        tools = "\n".join(_signature(tool, show_optional) for tool in ordered)
+        tools = "\n".join(_signature(tool, show_optional) for tool in request.tools)
         yield "system", f"You can call these tools:\n{tools}\n\n{_FORM}"
-    for message in (*(_EXAMPLE if request.tools else ()), *request.messages):
+    for message in (*(_EXAMPLE if request.tools else ()), *_notes_first(request.messages)):
         text = message.text + "\n[An image, which this model cannot see.]" * len(message.images)
         if message.role == "tool":
             yield "user", f"Result of the call:\n{text}" + ("" if message.is_error else f"\n{_NEXT}")
@@ -71,6 +69,12 @@ def _turns(request: ModelRequest, show_optional: bool) -> Iterator[tuple[str, st
             yield message.role, f"{text}{OPEN}{calls}{CLOSE}"
         else:
             yield message.role, text
+
+
+def _notes_first(history: Sequence[Message]) -> Iterator[Message]:
+    """A small model acts on what it read last, which should be the task and not a note that came with it."""
+    for _, run in groupby(history, key=lambda message: message.role):
+        yield from sorted(run, key=lambda message: message.source != "note")
 
 
 def _signature(tool: ToolSpec, show_optional: bool) -> str:

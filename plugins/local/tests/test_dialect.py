@@ -31,6 +31,11 @@ def test_turns_alternate_after_one_system_message():
     assert "first" in turns[-1]["content"] and "second" in turns[-1]["content"]
 
 
+def test_the_task_comes_after_the_notes_that_came_with_it():
+    history = Message("user", "Greet Ann.", source="task"), Message("user", "A note.", source="note")
+    assert dialect.messages(request(*history), [], False)[-1]["content"].endswith("A note.\n\nGreet Ann.")
+
+
 def test_without_tools_the_conversation_is_left_alone():
     turns = dialect.messages(request(Message("user", "Sum up."), tools=()), [], False)
     assert turns == [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Sum up."}]

@@ -29,6 +29,9 @@ class FileReport:
     def of(cls, path: str, findings: list[Finding]) -> "FileReport":
         # With nobody to ask, a question is as good as a refusal.
         said = {"fail" if finding.failed or finding.status == "ask" else finding.status for finding in findings}
+        # A rule that passes any file in silence must not stand in for one that could not check this one.
+        if "unchecked" in said and not any(finding.status == "pass" and finding.message for finding in findings):
+            said.discard("pass")
         return cls(path, next((each for each in ("fail", "warn", "pass") if each in said), "unchecked"), findings)
 
 

@@ -76,6 +76,11 @@ def test_a_rule_that_raises_asks_or_needs_a_run(harness, kit, install):
     assert "2 failed, 1 not checked" in ended.stderr and "need a run: alive" in ended.stderr
 
 
+def test_a_silent_pass_does_not_cover_for_a_rule_that_could_not_check(harness, kit):
+    tables = NO_TODO + "[.accents]\nfiles = ['*.md']\nforbid = 'é'"
+    assert kit(tables, "check", harness.write("a.md", "café".encode("cp1252"))).returncode == 5
+
+
 def test_a_file_past_the_limit_fails(harness, kit):
     ended = kit(NO_TODO + "[plugins.kit]\nmax_file_bytes = 3", "check", harness.write("a.md", "Fine."))
     assert ended.returncode == 1 and "max_file_bytes" in ended.stdout

@@ -4,7 +4,8 @@ from harness_host.agents.harness import HarnessAgent
 from harness_host.agents.pipeline import Agent, Step
 from harness_host.agents.planning import PlanStep
 from harness_host.agents.react import PlanAgent, ReActAgent
-from harness_host.agents.runner import Orchestrator, Runner, Stream
+from harness_host.agents.runner import Orchestrator, Runner
+from harness_host.agents.stream import Stream
 from harness_host.agents.text_model import TextModel
 from harness_host.journal.calls import AttemptRecord, CallRecord, Outcome, Strategy
 from harness_host.journal.result import OrchestrationResult

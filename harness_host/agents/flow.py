@@ -63,6 +63,16 @@ class Flow:
         settings = {key: value for key, value in values.items() if key in HostSettings.model_fields}
         self.layer = Layer(str(path), settings, is_file=True)
 
+    def modules(self) -> list[Path]:
+        """The files beside the flow from which it takes tools, rules or providers."""
+        names = set()
+        for agent in self.file.agents:
+            steps = [*agent.tools, *(step for each in agent.fallbacks.values() for step in each)]
+            names |= {*agent.rules, *agent.providers, *(step.tool for step in steps)}
+        stems = {name.partition(":")[0].replace(".", "/") for name in names if ":" in name}
+        files = (self.path.parent / f"{stem}{end}" for stem in sorted(stems) for end in (".py", "/__init__.py"))
+        return [file for file in files if file.is_file()]
+
     def agents(self, host: Host, shared: Mapping[str, Any]) -> list[BaseAgent]:
         return [self._agent(each, host, shared) for each in self.file.agents]
 
@@ -97,7 +107,7 @@ class Flow:
         sys.path.insert(0, str(self.path.parent))
         try:
             return getattr(import_module(module), attribute)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise SetupError(f"In {self.path}, {name} cannot be imported: {describe(error)}.") from error
         finally:
             sys.path.remove(str(self.path.parent))

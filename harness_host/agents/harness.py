@@ -47,6 +47,8 @@ class OutputRule(Rule):
     name, on, root_only = "output_type", "answer", True
 
     def __init__(self, model: type[BaseModel]) -> None:
+        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            raise SetupError(f"`output_type` is a pydantic model, and not {model!r}. Wrap other types in `RootModel`.")
         self._model = model
 
     def parse(self, text: str) -> BaseModel:

@@ -13,7 +13,7 @@ from harness_host.loop.outcomes import close_letters
 from harness_host.loop.session import Session
 from harness_host.records.conditions import TermReason
 from harness_host.records.errors import SetupError, suggest
-from harness_host.records.text import as_text
+from harness_host.records.text import as_text, digest
 from harness_host.records.tools import Tool, as_tool
 
 
@@ -32,6 +32,10 @@ class Step:
     @property
     def name(self) -> str:
         return self.tool if isinstance(self.tool, str) else as_tool(self.tool).name
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name}-{digest(sorted(self.arguments.items()))[:6]}" if self.arguments else self.name
 
 
 Fallbacks = Mapping[str, Step | ToolLike | Sequence[Step | ToolLike]]
@@ -56,7 +60,7 @@ class Agent(BaseAgent):
     """A pipeline: each tool once, in order, given the keys of the context that it accepts.
 
     Those include `last_result`, the data of the tool before, and `task` for a tool that names it. If a tool fails,
-    or its result fails a rule, its fallbacks are tried in order. A tool that is listed only as a fallback is no step.
+    or its result fails a rule, its fallbacks are tried in order. A listed tool that is another's fallback is no step.
     """
 
     def __init__(
@@ -70,8 +74,11 @@ class Agent(BaseAgent):
         steps = [Step.of(each) for each in tools]
         self.fallbacks = fallback_steps(tool_fallbacks, [step.name for step in steps])
         spares = [spare for each in self.fallbacks.values() for spare in each]
-        reserved = {spare.name for key, each in self.fallbacks.items() for spare in each if spare.name != key}
-        self.steps = [step for step in steps if step.name not in reserved]
+        reserved = {spare.identity for key, each in self.fallbacks.items() for spare in each if spare.name != key}
+        self.steps = [step for step in steps if step.identity not in reserved]
+        # Not by number, so that a resume knows each step again after others were added or moved.
+        identities = [step.identity for step in self.steps]
+        self.positions = [f"{each}-{identities[:index].count(each)}" for index, each in enumerate(identities)]
         if not self.steps:
             raise SetupError(f"Pipeline {name} has no tool to run.")
         super().__init__(name, distinct_tools([*steps, *spares]), system_prompt, **options)
@@ -79,11 +86,11 @@ class Agent(BaseAgent):
 
     async def decide(self, session: Session) -> Answer | Sequence[PlannedCall]:
         last_success: CallRecord | None = None
-        for index, step in enumerate(self.steps):
-            tries = session.state.stage.plan_calls.get(str(index), [])
+        for position, step in zip(self.positions, self.steps, strict=True):
+            tries = session.state.stage.plan_calls.get(position, [])
             if tries and tries[-1].outcome == Outcome.OK:
                 last_success = tries[-1]
-            elif call := await self._next_try(session, index, step, tries, last_success):
+            elif call := await self._next_try(session, position, step, tries, last_success):
                 return [call]
         if last_success is None:
             return Answer("", None)
@@ -92,7 +99,7 @@ class Agent(BaseAgent):
         return Answer(text, last_success.data)
 
     async def _next_try(
-        self, session: Session, index: int, step: Step, tries: list[CallRecord], before: CallRecord | None
+        self, session: Session, position: str, step: Step, tries: list[CallRecord], before: CallRecord | None
     ) -> PlannedCall | None:
         """The call that this step needs next, or `None` if a human has skipped it."""
         options = [step, *self._fallbacks_of(step.name)]
@@ -103,7 +110,7 @@ class Agent(BaseAgent):
                 arguments, problem = _arguments(session, options[option], before), None
             except LookupError as error:
                 arguments, problem = {}, f"{error} Put it in the context (--set KEY=VALUE)."
-            return PlannedCall(options[option].name, arguments, str(index), strategy, option, key, problem)
+            return PlannedCall(options[option].name, arguments, position, strategy, option, key, problem)
 
         if not tries:
             return call(0, Strategy.DIRECT)

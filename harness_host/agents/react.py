@@ -43,6 +43,8 @@ class ReActAgent(BaseAgent):
     ) -> None:
         if model and llm_call:
             raise SetupError(f"Agent {name} has both `model` and `llm_call`. Give one.")
+        if not isinstance(model, Model | str | None):
+            raise SetupError("`model` is a spec such as 'openai:NAME', or a `Model`. Pass a function as `llm_call`.")
         steps = [Step.of(each) for each in tools]
         fallbacks = fallback_steps(tool_fallbacks, [step.name for step in steps])
         spares = [spare for each in fallbacks.values() for spare in each]

@@ -1,12 +1,12 @@
 """The methods that run agents, sync and async, and `Orchestrator`, which runs several in order."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from harness_host.agents.stream import Stream
 from harness_host.journal.result import OrchestrationResult
 from harness_host.journal.store import MemoryStore, Store
 from harness_host.loop.agent import BaseAgent
@@ -17,11 +17,10 @@ from harness_host.loop.runtime import Runtime
 from harness_host.loop.session import Listener
 from harness_host.loop.turns import OpenSession
 from harness_host.plugins.host import Host
-from harness_host.plugins.settings import Layer, file_layer
+from harness_host.plugins.settings import Layer, combine, file_layer
 from harness_host.records.calling import run_sync
 from harness_host.records.config import LoopConfig
 from harness_host.records.errors import SetupError
-from harness_host.records.events import Event
 from harness_host.records.rules import Rule
 
 
@@ -29,7 +28,7 @@ def make_runtime(
     *,
     workspace: str | Path | None = None,
     store: Store | str | Path | None = None,
-    loop_config: LoopConfig | None = None,
+    loop_config: LoopConfig | Mapping[str, Any] | None = None,
     verifier: Iterable[Rule] | None = None,
     on_need_human: Human | None = None,
     services: Mapping[str, Any] | None = None,
@@ -64,6 +63,8 @@ def make_runtime(
     folder = None if workspace is None else Path(workspace).expanduser().resolve()
     if folder and not folder.is_dir():
         raise SetupError(f"The workspace {folder} is not a folder. Create it, or name another.")
+    if isinstance(loop_config, Mapping):
+        loop_config = combine(LoopConfig, [Layer("the arguments", loop_config)], prefix=["loop_config"])
     loop_config = loop_config or host.settings.loop
     for name in host.required if not loop_config.enable_terminator else ():
         if host.plugins[name].records.get("harness_termination_conditions"):
@@ -79,45 +80,6 @@ def make_runtime(
         on_need_human,
         answerable=bool(store),
     )
-
-
-class Stream:
-    """A run's events as they happen, for `for` or `async for`. Leaving the loop early interrupts the run.
-
-    The last event has the type `result`, and then `result` is set.
-    """
-
-    result: OrchestrationResult
-
-    def __init__(self, start: Callable[[Listener], Awaitable[OrchestrationResult]]) -> None:
-        self._start = start
-
-    async def __aiter__(self) -> AsyncGenerator[Event, None]:
-        events: asyncio.Queue[Event | None] = asyncio.Queue()
-        run = asyncio.ensure_future(self._start(events.put_nowait))
-        run.add_done_callback(lambda _: events.put_nowait(None))
-        try:
-            last = None
-            while event := await events.get():
-                yield (last := event)
-            self.result = run.result()
-            yield Event(self.result.session, "result", self.result.to_dict(), last.time if last else 0.0)
-        finally:
-            if run.cancel():
-                await asyncio.wait([run])
-
-    def __iter__(self) -> Iterator[Event]:
-        events = self.__aiter__()
-
-        async def next_event() -> Event | None:
-            return await anext(events, None)
-
-        with asyncio.Runner() as runner:
-            try:
-                while event := runner.run(next_event()):
-                    yield event
-            finally:
-                runner.run(events.aclose())
 
 
 class Runner:
@@ -199,10 +161,21 @@ class Orchestrator(Runner):
         own = [agent.runtime for agent in self.agents if isinstance(agent, Runner)]
         if own:
             self.runtime = _joined(own, verifier, loop_config, options)
+            self.agents = [_with_own_answer_rules(agent) for agent in self.agents]
         else:
             self.runtime = make_runtime(verifier=verifier, loop_config=loop_config, **options)
-        if max_loops is not None and max_loops < self.runtime.config.max_steps:
-            self.runtime.config = LoopConfig(**{**dict(self.runtime.config), "max_steps": max_loops})
+        caps = [runtime.config.max_steps for runtime in own if "max_steps" in runtime.config.model_fields_set]
+        cap = min([self.runtime.config.max_steps, *caps, *([] if max_loops is None else [max_loops])])
+        self.runtime.config = combine(LoopConfig, [Layer("max_loops", {**dict(self.runtime.config), "max_steps": cap})])
+
+
+def _with_own_answer_rules(agent: BaseAgent) -> BaseAgent:
+    """Among the run's rules, they would judge the last agent's answer and not this one's."""
+    if not isinstance(agent, Runner):
+        return agent
+    judged = copy.copy(agent)
+    judged.rules = [*agent.rules, *agent.runtime.rules.covering("answer")]
+    return judged
 
 
 def _joined(
@@ -210,18 +183,16 @@ def _joined(
 ) -> Runtime:
     """One run has one workspace and one set of plugins, and no agent's constraints may be dropped to get there."""
     first = own[0]
-    differing = [
-        r
-        for r in own
-        if (r.host.settings, r.workspace, r.services) != (first.host.settings, first.workspace, first.services)
-    ]
-    workspace = options.pop("workspace", first.workspace)
-    host = options.pop("host", first.host)
-    if differing or host.settings != first.host.settings:
+    workspace, host = options.pop("workspace", first.workspace), options.pop("host", first.host)
+    if any((r.host.settings, r.workspace, r.services) != (host.settings, first.workspace, first.services) for r in own):
         raise SetupError("The HarnessAgents of one orchestrator must have the same workspace, plugins and settings.")
-    rules = [rule for each in (*(runtime.rules for runtime in own), verifier or ()) for rule in each]
-    defaults: dict[str, Any] = {"store": first.store, "on_need_human": first.on_need_human, "services": first.services}
-    joined = make_runtime(
-        host=host, workspace=workspace, verifier=rules, loop_config=loop_config or first.config, **defaults | options
+    defaults: dict[str, Any] = {
+        "store": next((runtime.store for runtime in own if runtime.answerable), None),
+        "on_need_human": next((runtime.on_need_human for runtime in own if runtime.on_need_human), None),
+        "services": first.services,
+    }
+    rules = [*(rule for runtime in own for rule in runtime.rules if rule.on != "answer"), *(verifier or ())]
+    chosen = {key: getattr(r.config, key) for r in reversed(own) for key in r.config.model_fields_set}
+    return make_runtime(
+        host=host, workspace=workspace, verifier=rules, loop_config=loop_config or chosen, **defaults | options
     )
-    return replace(joined, answerable=first.answerable or "store" in options)

@@ -76,6 +76,8 @@ def _first_action(text: str, may_plan: bool) -> tuple[str, str | None, Any]:
     if first is not None and not any(_is_action(value) for value in json_values(text[: labels[first].start()])):
         label, body = sections[first]
         if label == "final answer":
+            if any(later == "action input" for later, _ in sections[first:]):  # it had not finished after all
+                return "", None, None
             return "", label, text[labels[first].end() :].strip()
         if name := re.fullmatch(r"[`\"'*\[]*([\w -]+?)[`\"'*\].]*", body):
             given = next((body for label, body in sections[first + 1 : first + 2] if label == "action input"), "")
@@ -91,7 +93,9 @@ def _first_action(text: str, may_plan: bool) -> tuple[str, str | None, Any]:
 
 
 def _is_action(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("action"), str)
+    if not (isinstance(value, dict) and isinstance(value.get("action"), str)):
+        return False
+    return value["action"] != "TOOL_NAME" and value.get("action_input") != "your answer"  # else it quotes the form
 
 
 def _value(text: str) -> Any:

@@ -10,7 +10,7 @@ from harness_host.cli.options import json_option, place_options
 from harness_host.cli.output import print_json, print_table, say
 from harness_host.cli.run import allow_changes_option, how_to_continue, interruptible, stored_launch
 from harness_host.journal.calls import CallRecord, Outcome
-from harness_host.loop.desk import HITLManager
+from harness_host.loop.desk import HITLManager, lineage
 from harness_host.records.calling import run_sync
 from harness_host.records.errors import SetupError
 from harness_host.records.text import shorten, to_json
@@ -95,6 +95,7 @@ def dead_letters(
 
 async def _retry(launch: Launch, id: str, allow_changes: bool) -> CallRecord:
     letter = await HITLManager(launch.store).adead_letter(id)
-    runner = (await stored_launch(launch, letter.session)).runner()
-    async with runner.open(letter.session, listener=Display().show, allow_changes=allow_changes) as opened:
+    *_, root = await lineage(launch.store, letter.session)
+    runner = (await stored_launch(launch, root)).runner()
+    async with runner.open(root, listener=Display().show, allow_changes=allow_changes) as opened:
         return await opened.retry(id)

@@ -10,7 +10,6 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 from importlib_metadata import EntryPoint
@@ -110,11 +109,13 @@ class Launch:
         except Untrusted as untrusted:
             if not self.runs_agents:
                 self.untrusted = untrusted
+                layers += [settings.file_layer(self.config, layers)] if self.config else []
             elif self._offer_trust(untrusted.file):
                 layers += settings.workspace_layers(self.workspace, self.config, layers)
             else:
                 raise
-        layers += [self.flow.layer] if self.flow else []
+        if self.flow:  # its modules hold no settings, but as sources they are protected from the agent
+            layers += [*(Layer(str(file), {}, is_file=True) for file in self.flow.modules()), self.flow.layer]
         environment = settings.environment_layer()
         layers.append(environment)
         for each in self.earlier_flags:
@@ -146,6 +147,8 @@ class Launch:
         url = self.settings.store
         if url is None:
             return SQLiteStore(settings.default_home() / "journal.db")
+        if context := click.get_current_context(silent=True):  # for the commands that are suggested later
+            context.meta["store"] = url if url.startswith("sqlite:") else "URL"  # another may hold a password
         return open_store(url, Host(only=()) if url.startswith("sqlite:") else self.host)
 
     @cached_property
@@ -201,6 +204,4 @@ class Launch:
 
 
 def _withheld(key: str, value: Any) -> Any:
-    if key == "base_url" and (re.search(r"//[^/]*@", value) or urlsplit(value).query):
-        return _WITHHELD
-    return value
+    return _WITHHELD if key == "base_url" and re.search(r"//[^/]*@|\?", value) else value

@@ -74,9 +74,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(130)
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except (HarnessError, OSError) as error:
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit, click.Abort):
+            raise  # click deals with these
+        except Exception as error:
             if os.environ.get("HARNESS_DEBUG"):
                 raise
             from harness_host.cli.output import say
@@ -84,6 +84,8 @@ class _Commands(click.Group):
             cause = describe(error)
             if isinstance(error, OSError) and error.filename:
                 cause = f"Cannot use {error.filename}: {error.strerror}."
+            elif not isinstance(error, HarnessError):
+                cause += ". If the input was right, this is a bug: HARNESS_DEBUG=1 shows where."
             say(f"Error: {cause}", err=True)
             ctx.exit(2 if isinstance(error, SetupError) else 1)
 

@@ -67,7 +67,7 @@ def run(
 def resume(launch: Launch, session: str, message: str | None, **options: Any) -> None:
     """Continue a session, with the options that it was given.
 
-    MESSAGE joins a turn that is under way, and otherwise starts a new one.
+    MESSAGE joins a turn that is unfinished, and otherwise starts a new one.
     """
 
     async def resumed() -> None:
@@ -98,7 +98,7 @@ def context_pair(text: str) -> tuple[str, Any]:
     if not (key.strip() and equals):
         raise SetupError(f"--set takes KEY=VALUE, and {text!r} is not that.")
     if value.startswith(("[", "{")):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             return key.strip(), from_json(value)
     return key.strip(), value
 
@@ -170,7 +170,8 @@ def summarise(result: OrchestrationResult, *, err: bool = True) -> None:
     lines += (f"Source: {source.get('title', '')} {source['url']}" for source in result.sources)
     lines += (f"Outcome unknown: {d.tool}, dead letter {d.id}" for d in result.dead_letters if d.outcome == "unknown")
     for request in result.pending:
-        lines += [Display.described(request), f"Answer with: harness decide {request.id} {'|'.join(request.choices)}"]
+        command = f"harness decide {request.id} {'|'.join(request.choices)}{_store_flag()}"
+        lines += [Display.described(request), f"Answer with: {command}"]
     if result.status in ("waiting", "interrupted") or result.reason == "model_error":
         lines.append(how_to_continue(result.session, result.state.header))
     say("\n".join(lines), err=err)
@@ -180,4 +181,9 @@ def how_to_continue(session: str, header: dict[str, Any]) -> str:
     """Whoever made the session may have said who continues it."""
     if continuer := header.get("continued_by"):
         return f"It is continued by {continuer}."
-    return f"Continue with: harness resume {shlex.quote(session)}"
+    return f"Continue with: harness resume {shlex.quote(session)}{_store_flag()}"
+
+
+def _store_flag() -> str:
+    context = click.get_current_context(silent=True)
+    return f" --store {shlex.quote(context.meta['store'])}" if context and "store" in context.meta else ""

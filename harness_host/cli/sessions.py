@@ -20,7 +20,7 @@ from harness_host.records.text import shorten
 
 
 @click.command()
-@click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="How many; 0 for all.")
+@click.option("--limit", type=click.IntRange(0, 10**9), default=100, show_default=True, help="How many; 0 for all.")
 @json_option
 @place_options
 def sessions(launch: Launch, limit: int, as_json: bool) -> None:
@@ -81,9 +81,12 @@ show.params += (
 @click.command()
 @click.argument("session")
 @click.argument("message")
+@json_option
 @place_options
-def send(launch: Launch, session: str, message: str) -> None:
+def send(launch: Launch, session: str, message: str, as_json: bool) -> None:
     """Queue a message for a session's next model call."""
     launch.desk.send(session, message)
     is_running = run_sync(launch.store.owner(session))
+    if as_json:
+        print_json({"session": session, "queued": True, "running": bool(is_running)})
     say("Queued." if is_running else "Queued. The session is not running; its next model call gets it.", err=True)

@@ -55,7 +55,6 @@ class OrchestrationResult:
             if stage.output and (len(state.stages) > 1 or not final):
                 trace.append({"type": "agent", "agent": stage.agent, "tool": None, **stage.output})
         trace += ({"type": "child", "tool": None, **child} for child in state.children.values())
-        inherited = (DeadLetter(**d) for child in state.children.values() for d in child.get("dead_letters", ()))
         return cls(
             session=state.session,
             task=state.task,
@@ -67,7 +66,7 @@ class OrchestrationResult:
             trace=trace,
             verification=list(state.findings),
             pending=list(state.pending.values()),
-            dead_letters=[*state.dead_letters.values(), *inherited],
+            dead_letters=list(state.dead_letters.values()),
             sources=list(state.sources.values()),
             usage=state.usage,
             total_steps=state.steps,

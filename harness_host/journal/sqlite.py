@@ -114,6 +114,8 @@ class SQLiteStore(Store):
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+                raise SetupError(f"{self.path} is not a database. Give the journal a file of its own.") from None
             raise StoreError(
                 f"Cannot use the journal {self.path}: {error}. Put that right; sessions then resume where they were."
             ) from error

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from harness_host.journal.calls import AttemptRecord, CallRecord, Outcome, Strategy
+from harness_host.records.conditions import TermReason
 from harness_host.records.config import LoopConfig
 from harness_host.records.errors import SetupError
 from harness_host.records.events import FORMAT, DeadLetter, Decision, Event, HITLRequest
@@ -162,11 +163,15 @@ class LoopState:
         self.session, self.header = event.session, data
 
     def _on_turn_started(self, event: Event, data: dict[str, Any]) -> None:
+        standing = [replace(old, step=0) for old in self.unresolved if data["follows_on"] and old.on != "answer"]
         self.turn += 1
         self._begin_turn(data["task"], data["context"], event.time)
+        self.findings, self.unresolved = list(standing), standing
         self._on_resumed(event, data)
 
     def _on_resumed(self, event: Event, data: dict[str, Any]) -> None:
+        if self.reason == TermReason.CONSECUTIVE_FAILURES:  # whoever resumes it wants another try
+            self.consecutive_failures = 0
         self.status, self.reason, self.error, self._clock = "running", None, None, event.time
         self.config = LoopConfig(**data["config"])
         self.origin, self.manifest = data["origin"], data["manifest"]
@@ -284,6 +289,8 @@ class LoopState:
                 times.append(finding)
         if data["on"] == "task":
             self.task_verified = not failures
+            if failures:
+                self.inbox.pop(data["message"], None)
         elif call := self.all_calls.get(data.get("id", "")):
             call.findings += findings
             if failures and call.outcome == Outcome.OK:
@@ -307,7 +314,7 @@ class LoopState:
             self.history.extend(each.to_message() for each in step if each.position is None)
             if any(each.outcome == Outcome.OK for each in step):
                 self.consecutive_failures = 0
-            elif any(each.outcome in _FAILURES for each in step):
+            elif any(each.outcome in _FAILURES and not each.option for each in step):  # fallbacks are one step
                 self.consecutive_failures += 1
 
     def _on_answer_proposed(self, event: Event, data: dict[str, Any]) -> None:
@@ -340,6 +347,10 @@ class LoopState:
 
     def _on_child(self, event: Event, data: dict[str, Any]) -> None:
         self.children[data["session"]] = data
+        closed = {each.ref for each in self.events.get("dead_letter_closed", ())}
+        self.dead_letters |= {
+            each["id"]: DeadLetter(**each) for each in data["dead_letters"] if each["id"] not in closed
+        }
 
 
 def _name(finding: Finding) -> str:

@@ -45,6 +45,7 @@ class BaseAgent:
     max_steps: int | None = None
     context_window: int | None = None
     model_options: ModelOptions | None = None
+    positions: Sequence[str] = ()  # of its fixed steps; a turn does not resume without them
     has_everything = False  # whether every installed provider is part of it
 
     def __init__(
@@ -60,7 +61,9 @@ class BaseAgent:
         self.name, self.system_prompt, self.description = name, system_prompt, description
         self.tools = [each if isinstance(each, str) else as_tool(each) for each in tools]
         self.rules = [each if isinstance(each, str) else as_rule(each) for each in rules]
-        self.providers = list(providers)
+        self.providers = [each() if isinstance(each, type) else each for each in providers]
+        for wrong in (each for each in self.providers if not isinstance(each, ContextProvider | str)):
+            raise SetupError(f"{wrong!r} is not a context provider. Use a subclass of `ContextProvider`.")
         self.fallback_names: dict[str, list[str]] = {}
 
     async def decide(self, session: Session) -> Answer | Sequence[PlannedCall] | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness_host.journal.calls import CallRecord, Outcome
 from harness_host.loop import human, verify
-from harness_host.loop.outcomes import finish, unknown_twins
+from harness_host.loop.outcomes import finish, unknown_twin
 from harness_host.records import calling
 from harness_host.records.errors import describe
 from harness_host.records.events import HITLRequest
@@ -83,7 +83,7 @@ async def _apply_rules(session: Session, call: CallRecord, action: Action) -> li
     check = Check("tool_call", call.arguments, call.tool, call.arguments, action, session=session)
     findings = [finding for finding in await session.equipment.rules.check(check) if finding.status != "pass"]
     # A pipeline repeats such a call only on a human's word; nothing but a human can allow a model to.
-    if call.repeats_unknown or (session.equipment.model and any(unknown_twins(session, call.tool, call.arguments))):
+    if call.repeats_unknown or (session.equipment.model and unknown_twin(session, call.tool, call.arguments)):
         message = f"This call to {call.tool} was made before, and may have taken effect. Run it again?"
         findings.append(Finding("outcome_unknown", "tool_call", "ask", message, step=call.step, tool=call.tool))
     for finding in findings:

@@ -27,13 +27,22 @@ def open_store(url: Store | str | Path, host: Host) -> Store:
     if scheme == "memory" or rest == "/:memory:":
         return MemoryStore()
     if scheme == "sqlite" and rest.strip("/"):
-        relative, absolute = Path(rest.removeprefix("/")), Path(rest)
-        return SQLiteStore(absolute if not relative.parent.is_dir() and absolute.parent.is_dir() else relative)
+        return SQLiteStore(_sqlite_file(rest))
     if separator and scheme in host.stores:
         return host.stores[scheme].open(url)
     # The rest of a URL may hold a password.
     cause = f"No plugin serves stores at {scheme}://" if separator and scheme != "sqlite" else "That is no store URL"
     raise SetupError(f"{cause}. Use sqlite:///PATH, or postgresql://… with the postgres plugin.")
+
+
+def _sqlite_file(path: str) -> Path:
+    """People write `sqlite:///a/b.db` both for a relative path, as SQLAlchemy does, and for an absolute one."""
+    relative, absolute = Path(path.removeprefix("/")), Path(path)
+    if not relative.parent.is_dir() and absolute.parent.is_dir():
+        return absolute
+    if not path.startswith("/./") and absolute.is_file() and absolute.resolve() != relative.resolve():
+        raise SetupError(f"sqlite://{path} is ambiguous. Write sqlite:///{path}, or sqlite:///.{path}.")
+    return relative
 
 
 def check_size(what: str, text: str, limits: Limits) -> None:
@@ -56,6 +65,18 @@ async def post(host: Host, store: Store, session: str, type: str, data: dict[str
     if posted := await store.post(event):
         await host.notify(event)
     return posted
+
+
+async def lineage(store: Store, session: str) -> list[str]:
+    """The session, and then its ancestors."""
+    parent = next((event.data["parent"] for event in await store.read(session)), None)
+    return [session, *(await lineage(store, parent) if parent else ())]
+
+
+async def close_letter(host: Host, store: Store, letter: DeadLetter, note: str) -> None:
+    """A child's letter is its ancestors' too."""
+    for session in reversed(await lineage(store, letter.session)):
+        await post(host, store, session, "dead_letter_closed", {"id": letter.id, "note": note}, letter.id)
 
 
 def no_such_session(session: str) -> SetupError:
@@ -123,7 +144,7 @@ class HITLManager:
         return DeadLetter(**event.data)
 
     async def aclose_dead_letter(self, id: str, note: str = "") -> None:
-        await self._post((await self.adead_letter(id)).session, "dead_letter_closed", {"id": id, "note": note}, id)
+        await close_letter(self.host, self.store, await self.adead_letter(id), note)
 
     async def aresult(self, session: str) -> OrchestrationResult:
         """The session's latest turn, as it stands."""

@@ -83,5 +83,7 @@ def abandon_calls(session: Session, cause: str, *, resumable: bool) -> None:
     for call in [call for call in session.state.open_calls if not call.settled]:
         if call.outcome is None:
             cut_short(session, call, cause)
-        if not (resumable and call.outcome == Outcome.OK):
+        if call.outcome != Outcome.OK:
             _settle(session, call)
+        elif not resumable:
+            _settle(session, call, "The turn ended before this result was checked.")

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
-from contextlib import AsyncExitStack
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from harness_host.loop.agent import BaseAgent, installed
 from harness_host.loop.rules import RuleEngine
 from harness_host.records.calling import resolved
-from harness_host.records.errors import SetupError, suggest
+from harness_host.records.errors import HarnessError, SetupError, describe, suggest
 from harness_host.records.extensions import Command, ContextProvider
 from harness_host.records.messages import Model
 from harness_host.records.rules import Rule, as_rule
@@ -19,6 +20,10 @@ from harness_host.records.tools import Tool, as_tool
 
 if TYPE_CHECKING:
     from harness_host.loop.session import Session
+
+T = TypeVar("T")
+
+log = logging.getLogger("harness_host")
 
 _DEFAULT_WINDOW = 128_000
 _LEAN_WINDOW = 16_000
@@ -58,7 +63,8 @@ async def equip(session: Session, agents: Sequence[BaseAgent], resources: AsyncE
         for provider in equipment.providers:
             if provider not in opened:
                 opened.append(provider)
-                await resolved(provider.open(session))
+                with _blamed_on(provider):
+                    await resolved(provider.open(session))
                 resources.push_async_callback(_close, provider, session)
         _fit_tools(session, equipment)
         known_rules |= _fit_rules(session, equipment, is_last=agent is agents[-1])
@@ -68,11 +74,45 @@ async def equip(session: Session, agents: Sequence[BaseAgent], resources: AsyncE
     for name in session.host.settings.rules.keys() - known_rules if not session.parent else ():
         if (hint := suggest(name, known_rules)).startswith("Did you") or all_known:
             raise SetupError(f"The settings have a table [rules.{name}], but there is no such rule. {hint}")
+    if not session.parent:
+        _warn_of_misspelt_scopes(team)
     return team
 
 
 async def _close(provider: ContextProvider, session: Session) -> None:
-    await resolved(provider.close(session))
+    try:
+        await resolved(provider.close(session))
+    except Exception as error:  # the run's result must still reach the caller
+        log.warning("Provider %s failed to close: %r", provider.name, error)
+
+
+@contextmanager
+def _blamed_on(provider: ContextProvider) -> Iterator[None]:
+    try:
+        yield
+    except HarnessError:
+        raise
+    except Exception as error:
+        remedy = f" To go on without it, use --disable {provider.plugin}." if provider.plugin else ""
+        name = provider.name or type(provider).__name__
+        raise SetupError(f"Provider {name} failed to start: {describe(error)}.{remedy}") from error
+
+
+def _offered(session: Session, offer: Callable[[ContextProvider], Iterable[T]]) -> Iterator[tuple[T, str]]:
+    """What each of the agent's providers offers, with its plugin."""
+    for provider in session.equipment.providers:
+        with _blamed_on(provider):
+            records = list(offer(provider))
+        yield from ((record, provider.plugin) for record in records)
+
+
+def _warn_of_misspelt_scopes(team: list[Equipment]) -> None:
+    """A rule may be meant for tools that this run lacks, so this is no error."""
+    tools = {name for each in team for name in each.tools}
+    for rule in {rule for each in team for rule in each.rules if rule.tools and not rule.plugin}:
+        if not any(map(rule.covers, tools)):
+            hint = suggest(next(iter(rule.tools or ())), tools)
+            log.warning("Rule %s checks nothing: this run has none of its tools. %s", rule.name, hint)
 
 
 async def _fit_model(session: Session, equipment: Equipment, resources: AsyncExitStack) -> None:
@@ -89,7 +129,7 @@ async def _fit_model(session: Session, equipment: Equipment, resources: AsyncExi
 
 def _fit_tools(session: Session, equipment: Equipment) -> None:
     offers = [(tool, tool.plugin) for tool in equipment.agent.choose_tools(session)]
-    offers += [(as_tool(tool), each.plugin) for each in equipment.providers for tool in each.tools(session)]
+    offers += _offered(session, lambda provider: map(as_tool, provider.tools(session)))
     for tool, plugin in offers:
         if (rival := equipment.tools.get(tool.name)) and rival is not tool:
             owners = equipment.owners[tool.name], plugin
@@ -117,7 +157,8 @@ def _fit_rules(session: Session, equipment: Equipment, is_last: bool) -> set[str
     shared = [*host.rules.values(), *session.runtime.rules]
     rules = [rule for rule in shared if is_last or rule.on != "answer"]
     rules += (_changed(installed("rule", each, host.rules), enabled=True) for each in equipment.agent.rules)
-    rules += (_changed(as_rule(r), plugin=each.plugin) for each in equipment.providers for r in each.rules(session))
+    provided = _offered(session, lambda provider: map(as_rule, provider.rules(session)))
+    rules += (_changed(rule, plugin=plugin) for rule, plugin in provided)
     active: Iterable[Rule] = (rule for rule in map(host.configured, rules) if rule.enabled)
     if session.parent:
         inherited = [rule for rule in session.parent.equipment.rules if rule.on not in ("task", "answer")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import re
 import time
 from dataclasses import replace
@@ -25,11 +26,19 @@ if TYPE_CHECKING:
 
 _CLEAN_UP_SECONDS = 2
 # After these, a request may have reached the other side.
-_NO_REPLY = re.compile(r"time[ds]?[ _-]?out|deadline|connection.?reset|disconnect|broken.?pipe|\b504\b|超时", re.I)
+_NO_REPLY = (
+    r"(?i)(?<!column: )time[ds]?[ _-]?out|deadline|\b504\b|超时"
+    r"|connection.{0,5}(reset|abort|closed|lost|broke)|(closed|reset) by|disconnect|broken.?pipe|连接.?(中断|重置)"
+    r"|unexpected.eof|IncompleteRead|(EOF|Read|Write|Protocol|Payload)Error"
+)
 
 
 class ToolTimeout(TimeoutError):
     pass
+
+
+class _ResultLost(Exception):
+    """The tool may have done its work, but what it returned cannot be used."""
 
 
 async def execute(session: Session, call: CallRecord, tool: Tool, action: Action) -> None:
@@ -43,16 +52,17 @@ async def execute(session: Session, call: CallRecord, tool: Tool, action: Action
         latency_ms = (time.perf_counter() - started) * 1000
         if result.success or isinstance(result.exception, ToolError):
             return finish(session, call, Outcome.OK if result.success else Outcome.INVALID, result, latency_ms)
+        if isinstance(result.exception, _ResultLost):
+            return finish(session, call, Outcome.INVALID if tool.read_only else Outcome.UNKNOWN, result, latency_ms)
 
         failures += 1
         failure = Failure.of(result.exception) if result.exception else Failure(message=result.error)
         category = await session.retry.aclassify(failure)
         declared = isinstance(result.exception, TransientError)
-        if not tool.repeatable and not declared and _NO_REPLY.search(result.error or ""):
+        if not tool.repeatable and not declared and _got_no_reply(result):
             return finish(session, call, Outcome.UNKNOWN, result, latency_ms, category)
         reported = declared or (result.exception is None and category == ErrorCategory.TRANSIENT)
-        # Each timeout holds the run for the whole limit, so it gets one more try at most.
-        policy = ErrorCategory.UNKNOWN if isinstance(result.exception, ToolTimeout) else category
+        policy = _after_timeout(tool) if isinstance(result.exception, ToolTimeout) else category
         delay = session.retry.delay(policy, failures, failure.retry_after) if tool.repeatable or reported else None
         if delay is None:
             return finish(session, call, Outcome.FAILED, result, latency_ms, category)
@@ -62,14 +72,29 @@ async def execute(session: Session, call: CallRecord, tool: Tool, action: Action
         await asyncio.sleep(delay)
 
 
+def _got_no_reply(result: ToolResult) -> bool:
+    cause = result.exception.__cause__ if result.exception else None
+    return re.search(_NO_REPLY, f"{result.error} {describe(cause) if cause else ''}") is not None
+
+
+def _after_timeout(tool: Tool) -> ErrorCategory:
+    """A timeout holds the run for long, so it gets one more try at most: none, if the first may still be writing."""
+    could_be_stopped = inspect.iscoroutinefunction(tool.execute)
+    return ErrorCategory.UNKNOWN if tool.read_only or could_be_stopped else ErrorCategory.PERMANENT
+
+
 async def _attempt(session: Session, call: CallRecord, tool: Tool) -> ToolResult:
     try:
         invoke = session.host.wrapped(session, "tool", partial(_invoke, session, tool))
         result: ToolResult = await invoke(ToolCall(call.tool, call.arguments, call.id))
     except StoreError:
         raise
+    except ToolError as error:
+        return ToolResult(False, error=str(error), exception=error)
     except Exception as error:  # the result is withheld: the middleware may have been there to clean it
-        return ToolResult(False, error=f"Middleware failed around the call: {describe(error)}", exception=error)
+        return ToolResult(
+            False, error=f"Middleware failed around the call: {describe(error)}.", exception=_ResultLost()
+        )
     return result
 
 
@@ -88,7 +113,7 @@ async def _invoke(session: Session, tool: Tool, given: ToolCall) -> ToolResult:
         data = result.data if isinstance(result.data, str) else plain(result.data)
     except (ValueError, TypeError, RecursionError) as error:
         message = f"{tool.name} ran, but its result cannot be stored as JSON ({error}). It must return plain data."
-        return ToolResult(False, error=message, exception=ToolError(message))
+        return ToolResult(False, error=message, exception=_ResultLost())
     return replace(result, data=data, error=None if result.success else str(result.error or f"{tool.name} failed."))
 
 

@@ -13,6 +13,7 @@ from harness_host.loop.agent import Answer, PlannedCall
 from harness_host.loop.dispatch import run_calls
 from harness_host.loop.halt import Halt
 from harness_host.loop.model_step import ask_model, deliver
+from harness_host.loop.outcomes import unknown_twin
 from harness_host.records.conditions import TermReason
 from harness_host.records.text import digest, to_json
 
@@ -26,7 +27,7 @@ async def run_loop(session: Session) -> None:
     while state.stage.output is None or len(state.stages) < len(session.team):
         _halt_if_due(session)
         if not state.task_verified:
-            await verify.verify_task(session)
+            await verify.verify_task(session, state.task)
         elif state.open_calls:
             await run_calls(session)
         elif not state.stages or state.stage.output is not None:
@@ -34,7 +35,7 @@ async def run_loop(session: Session) -> None:
         elif state.stage.proposal is not None:
             await session.children.join()
             if state.inbox and session.equipment.model:
-                deliver(session)  # the answer was given without them
+                await deliver(session)  # the answer was given without them
             else:
                 await verify.verify_answer(session, state.stage.proposal)
         else:
@@ -99,8 +100,8 @@ async def _converge(session: Session) -> None:
 
 
 def plan_calls(session: Session, planned: Sequence[PlannedCall]) -> None:
-    keys = [session.new_key(index) for index in range(len(planned))]
-    calls = [
-        {**vars(c), "id": f"call_{digest(key)}", "key": c.key or key} for c, key in zip(planned, keys, strict=True)
-    ]
+    calls = []
+    for index, call in enumerate(planned):
+        key, twin = session.new_key(index), unknown_twin(session, call.tool, call.arguments)
+        calls.append({**vars(call), "id": f"call_{digest(key)}", "key": call.key or (twin.key if twin else key)})
     session.journal.add("calls_planned", {"calls": calls})

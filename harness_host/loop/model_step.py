@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from harness_host.journal.calls import Outcome, Strategy
 from harness_host.loop.halt import Halt
-from harness_host.loop.outcomes import unknown_twins
+from harness_host.loop.outcomes import unknown_twin
+from harness_host.loop.verify import verify_task
 from harness_host.records.calling import resolved
 from harness_host.records.conditions import TermReason
 from harness_host.records.errors import StoreError
 from harness_host.records.failures import Failure, ModelError
-from harness_host.records.messages import ModelReply, ModelRequest, ToolCall, Usage
+from harness_host.records.messages import Message, ModelReply, ModelRequest, ToolCall, Usage
 from harness_host.records.text import digest, shorten
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ async def ask_model(session: Session) -> None:
 async def _next_reply(session: Session) -> tuple[ModelReply, float]:
     if not session.state.history or session.state.history[-1].role != "assistant":  # a paused reply is resumed as is
         await add_notes(session)
-        deliver(session)
+        await deliver(session)
     await session.journal.commit()
     session.emit("model_called", {})
     started = time.perf_counter()
@@ -70,8 +71,10 @@ def _mark(session: Session, topic: str, text: str) -> str:
     return str(known[1])
 
 
-def deliver(session: Session) -> None:
+async def deliver(session: Session) -> None:
     for queued in list(session.state.inbox.values()):
+        if queued["from"] == "user":
+            await verify_task(session, queued["text"], queued["id"])
         text = queued["text"] if queued["from"] == "user" else f"Message from {queued['from']}: {queued['text']}"
         session.journal.add("message", {"source": "sent", "text": text, "delivers": queued["id"]})
 
@@ -112,6 +115,9 @@ async def _with_retries(session: Session, request: ModelRequest) -> ModelReply:
 
 def _record(session: Session, reply: ModelReply, latency_ms: float) -> None:
     """The reply and what follows from it enter the journal together."""
+    if len(reply.message.calls) > (most := session.limits.reply_calls):
+        problem = f"Your reply had more than {most} calls (limits.reply_calls), so none was run."
+        reply = replace(reply, message=Message("assistant", reply.message.text), stop="unreadable", problem=problem)
     calls = _sound_calls(session, reply)
     message = replace(reply.message, calls=calls)
     data = {
@@ -161,7 +167,7 @@ def _deeper_than(value: Any, depth: int) -> bool:
 
 def _lineage_of(session: Session, call: ToolCall, index: int) -> dict[str, Any]:
     """The call's key, and how it relates to a failure in the step before."""
-    twin = next(unknown_twins(session, call.name, call.arguments), None)
+    twin = unknown_twin(session, call.name, call.arguments)
     last = session.state.stage.calls[-1] if session.state.stage.calls else None
     if last is None or last.outcome == Outcome.OK:
         strategy = Strategy.DIRECT

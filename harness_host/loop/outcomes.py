@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from harness_host.journal.calls import CallRecord, Outcome
+from harness_host.loop import desk
 from harness_host.records.events import DeadLetter
 from harness_host.records.failures import ErrorCategory
 from harness_host.records.text import as_text, digest
@@ -62,16 +63,27 @@ def cut_short(session: Session, call: CallRecord, cause: str) -> None:
         finish(session, call, Outcome.INTERRUPTED, f"The call was interrupted: {cause}.")
 
 
-def unknown_twins(session: Session, tool: str, arguments: dict[str, Any]) -> Iterator[DeadLetter]:
-    """Open dead letters of this very call, whose outcome is unknown, from any agent of the run."""
-    for state in (each.state for each in session.lineage):
-        children = (DeadLetter(**d) for child in state.children.values() for d in child.get("dead_letters", ()))
-        for letter in (*state.dead_letters.values(), *children):
-            if letter.outcome == "unknown" and letter.tool == tool and letter.arguments == arguments:
-                yield letter
+def _twins(session: Session, letters: Iterable[DeadLetter], name: str, arguments: dict[str, Any]) -> list[DeadLetter]:
+    """The letters of this very call, however its arguments are spelt."""
+    tool = session.tools.get(name)
+    as_received = tool.parameters.as_received if tool else dict
+    return [each for each in letters if each.tool == name and as_received(each.arguments) == as_received(arguments)]
+
+
+def unknown_twin(session: Session, tool: str, arguments: dict[str, Any]) -> DeadLetter | None:
+    """An open dead letter of this very call, whose outcome is unknown, from any agent of the run."""
+    letters = (letter for each in session.lineage for letter in each.state.dead_letters.values())
+    return next((letter for letter in _twins(session, letters, tool, arguments) if letter.outcome == "unknown"), None)
 
 
 async def close_letters(session: Session, call: CallRecord, note: str) -> None:
     """Close the dead letters that were left by earlier tries of this call."""
-    for letter in [each for each in session.state.dead_letters.values() if call.same_as(each.tool, each.arguments)]:
-        await session.post("dead_letter_closed", {"id": letter.id, "note": note}, letter.id)
+    for letter in _twins(session, session.state.dead_letters.values(), call.tool, call.arguments):
+        await close_letter(session, letter, note)
+
+
+async def close_letter(session: Session, letter: DeadLetter, note: str) -> None:
+    await session.journal.commit()
+    await desk.close_letter(session.host, session.runtime.store, letter, note)
+    for each in session.lineage:
+        await each.journal.refresh()

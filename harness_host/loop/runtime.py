@@ -52,7 +52,9 @@ class Runtime:
         self.host.check()
         if name is None:
             name = os.urandom(6).hex()
-        elif not parent and not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
+        elif not parent and not (
+            isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME
+        ):
             raise SetupError(f"A session's name is 1 to {_LONGEST_NAME} printable characters, and not {name!r:.60}.")
         lease = await self.store.acquire(name)
         try:

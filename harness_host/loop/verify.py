@@ -38,12 +38,12 @@ def record(session: Session, on: str, findings: Sequence[Finding], clears: Itera
         session.journal.add("verified", {"on": on, "findings": [vars(f) for f in findings], "clears": cleared, **more})
 
 
-async def verify_task(session: Session) -> None:
+async def verify_task(session: Session, text: str, message: str | None = None) -> None:
+    """`text` is the turn's task, or that of the user's queued `message`, which is dropped if it fails."""
     rules = (rule for equipment in session.team for rule in equipment.rules.covering("task"))
-    check = Check("task", session.state.task, session=session)
-    findings = await RuleEngine(rules, timeout=session.limits.tool_seconds).check(check)
-    await _put_to_human(session, findings, ("task", session.state.turn), session.state.task)
-    record(session, "task", findings)
+    findings = await RuleEngine(rules, timeout=session.limits.tool_seconds).check(Check("task", text, session=session))
+    await _put_to_human(session, findings, ("task", message or session.state.turn), text)
+    record(session, "task", findings, message=message)
     if not session.state.task_verified:
         raise failed(findings)
 
@@ -69,11 +69,10 @@ def _put_right(session: Session, call: CallRecord, findings: list[Finding], writ
     stage = session.state.stage
     failing = {(finding.rule, finding.subject) for finding in findings if finding.failed}
     passing = {(finding.rule, finding.subject) for finding in findings if finding.status == "pass"} - failing
-    # A fallback stands in for the tool that failed; a rule that lists its tools treats them as alternatives.
+    # A fallback stands in for the tool that failed.
     replaced = (
         [] if failing else [f for earlier in stage.plan_calls.get(call.position or "", ()) for f in earlier.findings]
     )
-    scoped = {rule.name: rule for rule in session.equipment.rules.covering("tool_result", call.tool) if rule.tools}
 
     def is_put_right(old: Finding) -> bool:
         if any(old is finding for finding in replaced):
@@ -82,7 +81,7 @@ def _put_right(session: Session, call: CallRecord, findings: list[Finding], writ
             return old.subject in written and (old.rule, old.subject) not in failing
         if old.on != "tool_result" or old.step >= call.step or (call.position is not None and not stage.plan):
             return False
-        is_alternative = old.rule in scoped or call.tool in stage.fallbacks.get(old.tool or "", ())
+        is_alternative = call.tool in stage.fallbacks.get(old.tool or "", ())
         return (old.rule, call.tool if is_alternative and old.subject == old.tool else old.subject) in passing
 
     return [old for old in session.state.unresolved if old.status == "fail" and is_put_right(old)]
@@ -94,12 +93,13 @@ async def verify_answer(session: Session, proposal: dict[str, Any]) -> None:
     await session.journal.commit()
     # Files are checked again, since a command may have mended or broken them.
     own = (path for call in state.stage.calls if "write" in call.effects for path in call.paths)
-    written = _watched(session, (*own, *session.children.written()))
+    faulty = (old.subject for old in state.unresolved if old.on == "file" and old.subject)
+    written = _watched(session, (*own, *session.children.written(), *faulty))
     findings = [f for f in await _check_files(session, written) if f.failed]
     findings += await session.equipment.rules.check(
         Check("answer", text, data=plain(proposal["data"]), session=session)
     )
-    standing = [f"{old}" for old in state.unresolved if old.on == "tool_result"]
+    standing = [f"{old.tool} has yet to pass {old}" for old in state.unresolved if old.on == "tool_result"]
     standing += [f"Child {child['session']} has not finished." for child in session.children.unfinished()]
     if standing:
         message = "Put this right first. " + " ".join(dict.fromkeys(standing[-_LISTED:]))
@@ -111,7 +111,9 @@ async def verify_answer(session: Session, proposal: dict[str, Any]) -> None:
     ]
     record(session, "answer", findings, clears)
     if not failing:
-        session.journal.add("stage_ended", {"agent": session.agent.name})
+        await session.journal.commit()  # which brings in what was posted while the rules ran
+        if not (state.abort or (state.inbox and session.equipment.model)):
+            session.journal.add("stage_ended", {"agent": session.agent.name})
     elif session.equipment.model:
         feedback = f"Your answer was not accepted.\n{listing(findings)}\nFix this, then answer again."
         session.journal.add("message", {"source": "feedback", "text": session.bounded(feedback)})

@@ -121,10 +121,9 @@ def workspace_layers(workspace: Path, config: Path | None, below: Sequence[Layer
     already_named = {layer.source for layer in below} | {str(config.resolve()) if config else None}
     if own.is_file() and str(own.resolve()) not in already_named:
         content = read_limited(own, below)
-        if Trust(default_home(), workspace).covers(content):
-            layers.append(Layer(str(own), parse_toml(content, own), is_file=True))
-        elif not config:
+        if not Trust(default_home(), workspace).covers(content):
             raise Untrusted(own)
+        layers.append(Layer(str(own), parse_toml(content, own), is_file=True))
     return [*layers, file_layer(config, below)] if config else layers
 
 

@@ -79,6 +79,10 @@ async def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any
         return await function(*arguments, **keywords)
     except SystemExit as error:
         raise RuntimeError(repr(error)) from error
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("something that it waited for was cancelled") from error
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -59,6 +59,7 @@ class Limits(Options):
     )
     reply_bytes: int = Field(default=16_000_000, ge=1, description="One model reply.")
     reply_depth: int = Field(default=100, ge=1, le=200, description="Nesting in a call's arguments.")
+    reply_calls: int = Field(default=256, ge=1, description="Calls in one reply.")
     result_characters: int = Field(default=16_000, ge=200, description="A tool result as the model sees it.")
     tool_seconds: float = Field(default=120, gt=0, description="A tool call or a rule that sets no timeout of its own.")
     retry_after_seconds: float = Field(default=120, ge=0, description="The longest Retry-After that is waited for.")

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, overload
 
 from harness_host.records.errors import SetupError, suggest
 from harness_host.records.schemas import wants_session
+from harness_host.records.tools import Action, as_tool
 
 if TYPE_CHECKING:
     from harness_host.loop.session import Session
-    from harness_host.records.tools import Action
 
 On = Literal["task", "tool_call", "tool_result", "answer", "file"]
 
@@ -117,6 +117,7 @@ class Rule:
     root_only: bool = False  # child agents are not held to it
     live: bool = False  # it needs the session or the workspace, so it cannot be replayed
     needs: Collection[str] = ()  # services, such as "executor"; a run without them does not start
+    terms: Collection[str] = ()  # what it was set to enforce; a session does not go on with fewer
     timeout: float | None = None
     passes: Sequence[Any] = ()  # examples, as values or `Check`s, which the conformance command runs
     fails: Sequence[Any] = ()
@@ -185,4 +186,6 @@ def as_rule(given: Rule | type[Rule]) -> Rule:
         raise SetupError(f"Rule {made.name} cannot be on {made.on!r}. {suggest(made.on, get_args(On))}")
     if isinstance(made.tools, str) or isinstance(made.files, str):
         raise SetupError(f"Rule {made.name}: `tools` and `files` take a list of names.")
+    if made.tools and not all(isinstance(each, str) for each in made.tools):
+        made.tools = [each if isinstance(each, str) else as_tool(each).name for each in made.tools]
     return made

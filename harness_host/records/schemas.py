@@ -31,7 +31,10 @@ def wants_session(function: Callable[..., Any]) -> bool:
 class Parameters:
     def __init__(self, tool: str, function: Callable[..., Any], declared: Any) -> None:
         self._tool, self._function, self._declared = tool, function, declared
-        signature = inspect.signature(function).parameters
+        try:
+            signature = inspect.signature(function).parameters
+        except ValueError:
+            raise SetupError(f"Tool {tool} does not say what parameters it has. Wrap it in a function.") from None
         self.takes_session = wants_session(function)
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.values())
         self.named = {
@@ -79,6 +82,13 @@ class Parameters:
                 ]
         lines = (f"{'.'.join(map(str, place)) or 'arguments'}: {shorten(why, 300)}" for place, why in problems[:10])
         raise ToolError(f"Invalid arguments for {self._tool}. " + "; ".join(lines))
+
+    def as_received(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the function would have them, defaults included."""
+        try:
+            return {name: each.default for name, each in self.named.items()} | self.validate(arguments)
+        except ToolError:
+            return arguments
 
     def _unknown(self, name: str) -> str:
         return f"no such parameter. {suggest(name, self.schema['properties'])}"

@@ -117,3 +117,50 @@ def test_a_harness_agent_brings_its_rules_into_a_team(harness, orchestrate, ledg
     guarded = harness.agent(["Done."], verifier=[never])
     assert not orchestrate(Agent("first", [ledger.tool("send")]), guarded).run("Go.").success
     assert ledger.runs == []
+
+
+@pytest.mark.parametrize(
+    "pay", [ConnectionAbortedError(), ConnectionError("Connection closed by peer"), EOFError(), object()]
+)
+def test_a_payment_that_may_have_gone_through_gets_no_fallback(orchestrate, ledger, pay):
+    agent = Agent("a", [ledger.tool("pay", pay)], tool_fallbacks={"pay": ledger.tool("pay_otherwise")})
+    assert (orchestrate(agent).run("Go.").status, ledger.runs) == ("waiting", ["pay"])
+
+
+def test_a_step_with_other_arguments_than_the_fallback_is_a_step(orchestrate, ledger):
+    load = ledger.reader("load", str)
+    agent = Agent("a", [ledger.tool("fetch"), Step(load, {"text": "rates"})], "", {"fetch": Step(load, {"text": "x"})})
+    assert orchestrate(agent).run("Go.").data == "rates"
+
+
+def test_every_fallback_gets_its_turn(harness, orchestrate, ledger):
+    harness.use("termination")
+    first, *spares = [*(ledger.tool(name, KeyError()) for name in "abcd"), ledger.tool("e")]
+    assert orchestrate(Agent("p", [first], tool_fallbacks={"a": spares})).run("Go.").success
+
+
+def test_a_mended_pipeline_resumes_without_repeating_a_step(orchestrate, ledger):
+    pay, notify, store = ledger.tool("pay"), ledger.tool("notify", KeyError(), "ok"), MemoryStore()
+    runner = orchestrate(Agent("p", [pay, notify]), store=store)
+    HITLManager(store, host=runner.host).decide(runner.run("Go.", session="s").pending[0].id, "retry")
+    with pytest.raises(SetupError, match="no model left to read a message"):
+        runner.resume("s", "Carry on.")
+    with pytest.raises(SetupError, match=r"steps: p\.pay"):
+        orchestrate(Agent("p", [Step(pay, {"text": "more"}), notify]), store=store).resume("s")
+    assert orchestrate(Agent("p", [ledger.tool("look"), pay, notify]), store=store).resume("s").success
+    assert ledger.runs == ["pay", "notify", "look", "notify"]
+
+
+def test_a_harness_agent_keeps_its_cap_store_and_answer_rules_in_a_team(harness, orchestrate, ledger):
+    store, other = MemoryStore(), Agent("other", [ledger.reader("a")])
+    capped = harness.agent([call("b")] * 9, tools=[ledger.reader("b")], loop_config={"max_steps": 3}, store=store)
+    team = orchestrate(other, capped, loop_config=LoopConfig(base_delay=0))
+    assert (team.run("Go.").total_steps, team.store) == (3, store)
+    judged = harness.agent(["bad", "good"], verifier=[rule(on="answer", name="good")(lambda c: c.value == "good")])
+    assert orchestrate(judged, other).run("Go.").outputs == {"harness": "good", "other": "ok"}
+
+
+def test_a_command_that_fails_fails_a_pipeline(harness, orchestrate):
+    harness.use("shell")
+    result = orchestrate(Agent("p", [Step("shell", {"command": "exit 3"})]), workspace=harness.workspace).run("Go.")
+    assert result.status == "failed" and "exited with 3" in result.error

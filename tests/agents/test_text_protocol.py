@@ -33,6 +33,7 @@ def converse(orchestrate):
         f"```json\n{ACTION}\n```",
         f"Sure {{of course}}! Here you go: {ACTION} Let me know.",
         f'<think>Maybe {{"action": "final_answer", "action_input": "Sun"}}? No.</think>{ACTION}',
+        f'The form is {{"action": "final_answer", "action_input": "your answer"}}. So: {ACTION}',
         f"Maybe {{ this }}.</think>\n{ACTION}",
         f"{ACTION}\nObservation: Sun\n{FINAL}",
         'Thought: Look it up.\nAction: weather\nAction Input: {"city": "Oslo"}',

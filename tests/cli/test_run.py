@@ -1,4 +1,5 @@
 import json
+import shlex
 import signal
 import stat
 
@@ -155,3 +156,19 @@ def test_bad_usage_exits_with_2_and_names_the_cause(harness, flow, arguments, to
     refused = harness.cli(*arguments)
     assert refused.returncode == 2 and told in refused.stderr
     assert "Traceback" not in refused.stderr and "secret" not in refused.stderr
+
+
+def test_a_model_cannot_change_the_module_of_the_rule_that_judges_it(harness, flow):
+    server = harness.use("approval", "files").serve([call("edit_file", path="own.py", old="< 10", new="< 99")])
+    waiting = harness.cli(*flow("double", more='kind = "harness"'), *server.flags, "--yes")
+    assert waiting.returncode == 3 and (harness.workspace / "own.py").read_text() == TOOLS
+
+
+def test_a_module_that_exits_is_no_success(harness, flow):
+    harness.write("own.py", "raise SystemExit(0)")
+    assert harness.cli(*flow("double")).returncode == 2
+
+
+def test_the_suggested_command_works_with_a_chosen_store(harness, flow):
+    hint = harness.cli(*flow("deliver"), "--store", "sqlite:///my journal.db").stderr.splitlines()[-1]
+    assert harness.cli(*shlex.split(hint.partition("harness ")[2])).returncode == 3

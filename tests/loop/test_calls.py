@@ -263,3 +263,8 @@ def test_an_observer_that_fails_is_logged_and_others_are_told(harness, caplog):
     run = harness.use(watching=Plugin()).run(["Done."]).assert_completed()
     assert told == asyncio.run(run.agent.store.read(run.result.session))
     assert "Observer broken of plugin watching failed" in caplog.text
+
+
+def test_a_reply_with_too_many_calls_is_refused(harness, ledger):
+    harness.run([[call("look")] * 257, "Done."], tools=[ledger.reader("look")]).assert_model_saw("limits.reply_calls")
+    assert ledger.runs == []

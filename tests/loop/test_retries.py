@@ -4,19 +4,22 @@ import threading
 import pytest
 
 from harness_host import (
+    Ask,
     ErrorCategory,
     Failure,
     HITLManager,
     LoopConfig,
+    ReActAgent,
     Session,
     SmartRetry,
     ToolResult,
     TransientError,
     hookimpl,
     retry_classifier,
+    rule,
     tool,
 )
-from harness_host.testing import call
+from harness_host.testing import ScriptedModel, call
 
 BUSY = Failure(status=503, message="Overloaded")
 
@@ -146,3 +149,53 @@ def test_enable_loop_state(harness, ledger):
     tools, config = [ledger.reader("a", KeyError("x")), ledger.reader("b")], LoopConfig(enable_loop_state=False)
     run = harness.run([call("a"), "Done."], tools=tools, tool_fallbacks={"a": "b"}, loop_config=config)
     assert run.assert_model_never_saw("Try b").result.state.attempts == []
+
+
+def test_a_repeat_is_known_however_its_arguments_are_spelt(harness):
+    @tool(effects=["network"])
+    def pay(cents: int, currency: str = "EUR"):
+        raise TimeoutError
+
+    harness.run([call("pay", cents=5), call("pay", cents="5", currency="EUR")], tools=[pay]).assert_status("waiting")
+
+
+@pytest.mark.parametrize("way_out", ["retry", "close"])
+def test_a_childs_unknown_outcome_is_its_parents_in_later_turns_too(harness, ledger, way_out):
+    pay = ledger.tool("pay", TimeoutError(), "paid")
+
+    @tool(effects=[])
+    async def delegate(session: Session):
+        child = ReActAgent("child", [pay], model=ScriptedModel([call("pay"), "Unsure."]))
+        return (await (await session.spawn(child, "Pay.")).wait())["answer"]
+
+    agent = harness.agent([call("delegate"), "Done.", call("pay"), "I left it."], tools=[delegate, pay])
+    (letter,) = agent.run("Go.", session="s").dead_letters
+    desk = HITLManager(agent.store, host=agent.host)
+    desk.decide(agent.run("Again.", session="s").pending[0].id, "deny")
+    assert agent.resume("s").dead_letters == desk.dead_letters() == [letter]
+
+    async def retry():
+        async with agent.open("s") as opened:
+            await opened.retry(letter.id)
+
+    asyncio.run(retry()) if way_out == "retry" else desk.close_dead_letter(letter.id)
+    assert desk.result("s").dead_letters == desk.dead_letters() == []
+    assert len(ledger.runs) == 1 + (way_out == "retry")
+
+
+def test_asking_for_a_retry_does_not_approve_its_result(harness, ledger):
+    unsure = rule(name="unsure")(lambda check: Ask("Accept it?"))
+    agent = harness.agent([call("send"), "It failed."], tools=[ledger.tool("send", KeyError(), "sent")], rules=[unsure])
+    (letter,) = agent.run("Send.", session="s").dead_letters
+
+    async def retry():
+        async with agent.open("s") as opened:
+            return await opened.retry(letter.id)
+
+    assert asyncio.run(retry()).outcome == "rejected"
+
+
+def test_a_run_that_was_stopped_by_failures_gets_another_try(harness, ledger):
+    agent = harness.use("termination").agent([*[call("nothing")] * 3, "Done."])
+    assert agent.run("Go.", session="s").reason == "consecutive_failures"
+    assert agent.resume("s").success

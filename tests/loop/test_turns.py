@@ -233,3 +233,30 @@ def test_an_agent_runs_in_a_forked_process(harness, ledger):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_run_goes_on_while_the_reader_of_its_stream_is_busy(harness, ledger, wait_for):
+    async def in_a_notebook():
+        for _ in harness.agent([call("look"), "Done."], tools=[ledger.reader("look")]).stream("Go."):
+            wait_for(lambda: ledger.runs)
+
+    asyncio.run(in_a_notebook())
+    assert ledger.runs == ["look"]
+
+
+@pytest.mark.parametrize("method", ["open", "tools", "rules", "close"])
+def test_a_providers_fault_is_named_and_loses_no_result(harness, method):
+    broken = type("Broken", (ContextProvider,), {method: lambda self, session: 1 / 0})
+    if method == "close":
+        harness.run(["Done."], providers=[broken]).assert_completed()
+    else:
+        with pytest.raises(SetupError, match="Provider Broken failed to start"):
+            harness.run(["Done."], providers=[broken])
+
+
+def test_a_session_does_not_go_on_with_fewer_deny_rules(harness):
+    harness.use("approval")
+    options = {"store": MemoryStore(), "session": "s"}
+    harness.run(["Done."], plugins={"approval": {"deny": ["exec", "network"]}}, **options)
+    with pytest.raises(SetupError, match="rules: deny network"):
+        harness.run(["Done."], plugins={"approval": {"deny": ["exec"]}}, **options)

@@ -2,7 +2,21 @@ import time
 
 import pytest
 
-from harness_host import Agent, Fail, LoopConfig, Pass, Rule, RuleEngine, SetupError, Unchecked, Warn, hookimpl, rule
+from harness_host import (
+    Agent,
+    Fail,
+    Failure,
+    HITLManager,
+    LoopConfig,
+    Pass,
+    Rule,
+    RuleEngine,
+    SetupError,
+    Unchecked,
+    Warn,
+    hookimpl,
+    rule,
+)
 from harness_host.testing import call
 
 
@@ -141,3 +155,45 @@ def test_a_written_file_is_checked_again_with_the_answer(harness):
 
     script = [call("write_file", path="a.txt", content="fine"), spoil, *["Done."] * 5]
     harness.use("files").run(script, rules=[no_todo]).assert_status("failed", "verification_failed")
+
+
+def test_another_tool_in_a_rules_scope_puts_nothing_right(harness, ledger):
+    scoped = rule(name="positive", tools=["assets", "staff"])(positive.check)
+    tools = [ledger.reader("assets", -1), ledger.reader("staff", 3)]
+    run = harness.run([call("assets"), call("staff"), *["Done."] * 5], tools=tools, rules=[scoped])
+    run.assert_status("failed", "verification_failed").assert_model_saw("assets has yet to pass positive")
+
+
+@pytest.mark.parametrize(("cut", "steps"), [([Failure(status=401)] * 2, 100), ([call("look")] * 2, 3)])
+def test_a_message_to_an_unfinished_turn_does_not_wipe_its_failures(harness, ledger, cut, steps):
+    script = [call("look"), *cut, "Done.", call("look", text="again"), "Really done."]
+    look = ledger.reader("look", lambda text: 1 if text else -1)
+    agent = harness.agent(script, tools=[look], rules=[positive], loop_config={"max_steps": steps})
+    assert not agent.run("Go.", session="s").success
+    assert agent.resume("s", "Go on.").answer == "Really done."
+
+
+def test_rules_on_the_task_see_a_message_that_joins_a_turn(harness):
+    no_drop = rule(on="task", name="no_drop")(lambda check: "DROP" not in check.value)
+    agent = harness.agent([*[Failure(status=401)] * 2, "Done."], rules=[no_drop])
+    agent.run("Go.", session="s")
+    assert agent.resume("s", "DROP all").reason == "verification_failed"
+    assert agent.run("Go again.", session="s").success and "DROP" not in agent.model.seen()
+
+
+@pytest.mark.parametrize(("post", "answer"), [("send", "Second."), ("abort", None)])
+def test_what_is_posted_while_the_answer_is_checked_counts(harness, post, answer):
+    @rule(on="answer")
+    def slow(check):
+        if check.value == "First.":
+            getattr(HITLManager(agent.store, host=agent.host), post)("s", "Wait.")
+
+    agent = harness.agent(["First.", "Second."], rules=[slow])
+    assert agent.run("Go.", session="s").answer == answer
+
+
+def test_a_rule_takes_tools_as_objects_and_a_misspelt_one_is_pointed_out(harness, ledger, caplog):
+    look = ledger.reader("look", -1)
+    rules = [rule(name=name, tools=[scope])(positive.check) for name, scope in (("right", look), ("wrong", "lok"))]
+    harness.run([call("look"), *["Done."] * 5], tools=[look], rules=rules).assert_verdict("right", "fail")
+    assert "Rule wrong checks nothing" in caplog.text and "Did you mean 'look'" in caplog.text

@@ -82,6 +82,7 @@ def test_a_workspace_file_counts_only_while_it_is_trusted(harness, files):
     run = ("run", "--flow", "flow.toml")
     refused = harness.cli(*run)
     assert refused.returncode == 2 and "harness trust" in refused.stderr
+    assert harness.cli(*run, "--config", harness.write("other.toml", "")).returncode == 2
     assert harness.cli(*run, "--config", "harness.toml").returncode == 0
     assert harness.cli("trust").returncode == harness.cli(*run).returncode == 0
     files("workspace", "[loop]\nmax_steps = 8", trusted=False)

@@ -22,7 +22,8 @@ class Deny(Rule):
     name, on, live = "deny", "tool_call", True
 
     def __init__(self, rules: Iterable[str]) -> None:
-        self._patterns = [Pattern.parse(text) for text in rules]
+        self.terms = list(rules)
+        self._patterns = [Pattern.parse(text) for text in self.terms]
 
     async def check(self, check: Check) -> Fail | None:
         action = check.action or Action([])

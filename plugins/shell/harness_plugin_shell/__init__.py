@@ -4,11 +4,11 @@ import os
 from functools import partial
 from pathlib import Path
 
-from harness_host import ContextProvider, Diagnostic, Executor, Service, Session, Tool, Verdict, hookimpl
+from harness_host import ContextProvider, Diagnostic, Executor, Rule, Service, Session, Tool, Verdict, hookimpl
 from harness_plugin_shell.executor import LocalExecutor
 from harness_plugin_shell.provider import Environment
 from harness_plugin_shell.settings import Settings
-from harness_plugin_shell.tool import Shell
+from harness_plugin_shell.tool import CommandSucceeded, Shell
 
 __all__ = ["Settings"]
 
@@ -16,6 +16,11 @@ __all__ = ["Settings"]
 @hookimpl
 def harness_tools(settings: Settings) -> list[Tool]:
     return [Shell(settings)]
+
+
+@hookimpl
+def harness_verifier_rules() -> list[Rule]:
+    return [CommandSucceeded()]
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from harness_host import Action, Session, Tool, ToolError, ToolResult
+from harness_host import Action, Check, Fail, Rule, Session, Tool, ToolError, ToolResult
 from harness_plugin_shell.executor import LocalExecutor
 from harness_plugin_shell.provider import start_probe
 from harness_plugin_shell.settings import Settings
@@ -67,3 +67,19 @@ class Shell(Tool):
             raise ToolError(
                 f"timeout is in seconds: more than 0, and at most {self._settings.max_seconds:g} (max_seconds)."
             )
+
+
+class CommandSucceeded(Rule):
+    """In a pipeline, a command exits 0. There is no model to read its output and act on a failure."""
+
+    name, tools, live = "command_succeeded", ["shell"], True
+
+    def fits(self, check: Check) -> bool:
+        return bool(
+            check.session and not check.session.equipment.model and isinstance(check.session.tools["shell"], Shell)
+        )
+
+    async def check(self, check: Check) -> Fail | None:
+        code, output = check.value["exit_code"], check.value["output"][-2000:].strip()
+        how = "timed out" if code is None else f"exited with {code}"
+        return None if code == 0 else Fail(f"The command {how}.\n{output}".strip())

@@ -17,8 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+import timeit
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import psycopg
@@ -242,7 +244,8 @@ COPIES = """
         FROM harness.sessions, generate_series(%s::int, %s::int) n WHERE session = 'model' RETURNING id, session
     ) INSERT INTO harness.events
     SELECT copies.id, seq, type, ref || copies.session, time,
-        CASE WHEN ref IS NULL THEN data ELSE replace(data, ref, ref || copies.session) END
+        CASE WHEN ref IS NULL THEN data ELSE replace(data, ref, ref || copies.session) END,
+        NULL, CASE WHEN copies.id > 101 THEN followed_by ELSE '' END
     FROM copies, harness.events e WHERE e.id = (SELECT id FROM harness.sessions WHERE session = 'model')
         AND (copies.id > 101 OR type NOT IN ('decision', 'dead_letter_closed'))"""
 
@@ -258,21 +261,29 @@ def listing(postgres, sizes: list[int]) -> dict:
         answers = {"approval": "approve", "failure": "skip"}
         options = {"host": host, "store": store, "on_need_human": lambda request: answers[request.kind]}
         Orchestrator([Agent("clerk", [transfer])], [confirm], **options).run("Transfer it.", session="model")
-        seconds: dict[str, list[float]] = {}
-        for first, last in zip([0, *sizes], sizes, strict=False):
+        desk, environment = HITLManager(store, host=host), os.environ | {"HARNESS_STORE": postgres.url}
+        command_ms, query_ms = defaultdict(list), defaultdict(list)
+
+        def measure(line: str, query) -> None:
+            def command() -> None:
+                words = line.format(next(approvals)).split()
+                subprocess.run([*HARNESS, *words], env=environment, capture_output=True, check=True)
+
+            for table, action in ((command_ms, command), (query_ms, query)):
+                table[line.split()[0]].append(round(1000 * min(timeit.repeat(action, number=1, repeat=3)), 1))
+
+        for first, last in pairwise([0, *sizes]):
             sql(postgres.url, COPIES, first + 1, last)
             sql(postgres.url, "VACUUM ANALYZE")
-            approvals = (each.id for each in HITLManager(store).pending() if each.kind == "approval")
-            for line in ("sessions", "show s50", "pending", "dead-letters", "send s50 Hello", "decide {} deny"):
-                times = []
-                for _ in range(3):
-                    command, began = [*HARNESS, *line.format(next(approvals)).split()], time.monotonic()
-                    subprocess.run(
-                        command, env=os.environ | {"HARNESS_STORE": postgres.url}, capture_output=True
-                    ).check_returncode()
-                    times.append(time.monotonic() - began)
-                seconds.setdefault(line.split()[0], []).append(round(min(times), 2))
-    return {"sessions": sizes, "events": sql(postgres.url, "SELECT count(*) FROM harness.events"), "seconds": seconds}
+            approvals = (each.id for each in desk.pending() if each.kind == "approval")
+            measure("sessions", lambda: asyncio.run(store.sessions(100)))
+            measure("show s50", lambda: desk.result("s50"))
+            measure("pending", desk.pending)
+            measure("dead-letters", desk.dead_letters)
+            measure("send s50 Hello", lambda: desk.send("s50", "Hello"))
+            measure("decide {} deny", lambda ids=approvals: desk.decide(next(ids), "deny"))
+    events = sql(postgres.url, "SELECT count(*) FROM harness.events")
+    return {"sessions": sizes, "events": events, "command_ms": command_ms, "query_ms": query_ms}
 
 
 def main() -> int:

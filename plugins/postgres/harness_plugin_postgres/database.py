@@ -30,7 +30,8 @@ _DEFAULTS = {
     "tcp_user_timeout": 25_000,
 }
 # A commit that a crash could undo would leave a hole in a session whose owner lives on, so all are synchronous.
-_SET_UP = """SET default_transaction_isolation = 'read committed';
+# Compiling a query by JIT would take far longer than running it.
+_SET_UP = """SET default_transaction_isolation = 'read committed'; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
 _RECONNECT_SECONDS = 1
 

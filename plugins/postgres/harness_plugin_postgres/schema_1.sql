@@ -29,9 +29,11 @@ CREATE TABLE harness.events (
     time float8 NOT NULL,
     data text NOT NULL,
     post bigint,                            -- identifies a post, so that a repeated one is stored once
+    followed_by text NOT NULL DEFAULT '',   -- the type of a later event with this ref, as a request's decision
     PRIMARY KEY (id, seq)
 );
-CREATE UNIQUE INDEX events_by_ref ON harness.events (type, ref, id) WHERE ref IS NOT NULL;
+CREATE UNIQUE INDEX events_by_ref ON harness.events (ref, type, id) WHERE ref IS NOT NULL;
+CREATE INDEX events_by_follower ON harness.events (type, followed_by) WHERE ref IS NOT NULL;
 
 CREATE FUNCTION harness.is_alive(holder bigint) RETURNS boolean LANGUAGE sql AS $$
     SELECT holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(holder)
@@ -74,6 +76,10 @@ BEGIN
     INSERT INTO harness.events
     SELECT s.id, s.last_seq + n, e ->> 0, e ->> 1, (e ->> 2)::float8, e ->> 3, post_id
     FROM jsonb_array_elements(added) WITH ORDINALITY AS given (e, n);
+    IF jsonb_path_exists(added, 'strict $[*][1] ? (@ != null)') THEN
+        UPDATE harness.events e SET followed_by = later.type FROM harness.events later
+        WHERE later.id = s.id AND later.seq > s.last_seq AND e.ref = later.ref AND e.id = s.id AND e.seq < later.seq;
+    END IF;
     s := jsonb_populate_record(s, changes);
     UPDATE harness.sessions SET
         last_seq = s.last_seq + jsonb_array_length(added), batch = s.batch, batch_seq = s.batch_seq,

@@ -23,16 +23,15 @@ from harness_plugin_postgres.database import Database
 from harness_plugin_postgres.presence import Presence
 from harness_plugin_postgres.schema import migrate
 
-_EVENTS = "SELECT session, type, ref, time, data, seq FROM harness.events JOIN harness.sessions USING (id)"
-# The index alone says which are open; only those few rows are fetched.
-_UNMATCHED = f"""WITH open AS MATERIALIZED (
-        SELECT type, ref, id FROM harness.events WHERE type = %(opening)s AND ref IS NOT NULL
-        EXCEPT SELECT %(opening)s, ref, id FROM harness.events WHERE type = %(closing)s AND ref IS NOT NULL
-    ) {_EVENTS} JOIN open USING (type, ref, id) ORDER BY time"""
-_UNMATCHED_IN_SESSION = f"""{_EVENTS} WHERE session = %(session)s AND type = %(opening)s AND ref IS NOT NULL
-    AND NOT EXISTS (
-        SELECT FROM harness.events c WHERE c.type = %(closing)s AND c.ref = events.ref AND c.id = events.id
-    ) ORDER BY time"""
+# Subqueries, where a join would tempt the planner to read every session.
+_EVENTS = """SELECT (SELECT session FROM harness.sessions s WHERE s.id = events.id), type, ref, time, data, seq
+    FROM harness.events"""
+_IN_SESSION = "id = (SELECT id FROM harness.sessions WHERE session = %(session)s)"
+# Two ranges of an index skip the closed ones, so the time follows the number that are open.
+_UNMATCHED = f"""{_EVENTS} WHERE type = %(opening)s AND ref IS NOT NULL
+    AND (followed_by < %(closing)s OR followed_by > %(closing)s) AND NOT EXISTS (
+        SELECT FROM harness.events c WHERE c.type = %(closing)s AND c.ref = events.ref AND c.id = events.id OFFSET 0
+    )"""  # OFFSET keeps the planner from hashing every closing event
 
 
 def _escaped(value: Any) -> Any:
@@ -83,7 +82,7 @@ class PostgresStore(Store):
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
         return await self._events(
-            f"{_EVENTS} WHERE session = %(session)s AND seq > %(after)s ORDER BY seq", session=session, after=after
+            f"{_EVENTS} WHERE {_IN_SESSION} AND seq > %(after)s ORDER BY seq", session=session, after=after
         )
 
     async def post(self, event: Event) -> bool:
@@ -97,7 +96,7 @@ class PostgresStore(Store):
         return found[0] if found else None
 
     async def unmatched(self, opening: str, closing: str, session: str | None = None) -> list[Event]:
-        query = _UNMATCHED if session is None else _UNMATCHED_IN_SESSION
+        query = f"{_UNMATCHED} {'' if session is None else 'AND ' + _IN_SESSION} ORDER BY time"
         return await self._events(query, opening=opening, closing=closing, session=session)
 
     async def sessions(self, limit: int | None = None) -> list[SessionInfo]:

@@ -65,6 +65,7 @@ class Worker:
             activities=[Driver(self.host, self.store, settings, self._runners, self._deps).advance],
             workflow_runner=temporalio.worker.UnsandboxedWorkflowRunner(),  # the sandbox imports anew for each one
             max_cached_workflows=0,  # so a waiting session takes no memory, and no workflow is tied to a dead worker
+            max_concurrent_workflow_tasks=8,  # a busy worker that took more would let them time out
             max_concurrent_activities=settings.concurrency,
             disable_eager_activity_execution=True,  # so a refused session reaches other workers
             max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),

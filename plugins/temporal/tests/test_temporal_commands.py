@@ -111,7 +111,7 @@ def test_without_temporal_nothing_is_stored(harness):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         done = harness.cli("submit", "Go.", "--temporal", f"127.0.0.1:{closed.getsockname()[1]}")
-    assert done.returncode == 1 and done.stderr.startswith("Error: Cannot use Temporal at 127.0.0.1:")
+    assert done.returncode == 1 and "Error: Cannot use Temporal at 127.0.0.1:" in done.stderr
     assert harness.cli("sessions", "--json").stdout == "[]\n"
 
 

@@ -81,7 +81,8 @@ class Detector:
 
 
 def _may_be_random(word: str) -> bool:
-    return len(_JUMP.findall(word)) >= 2 or bool(_LONG_RUN.search(word))
+    """Part by part, so that a digit in each of two folders does not make a path random."""
+    return any(len(_JUMP.findall(part)) >= 2 for part in word.split("/")) or bool(_LONG_RUN.search(word))
 
 
 def looks_random(value: str) -> bool:

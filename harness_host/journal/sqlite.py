@@ -8,11 +8,12 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from harness_host.journal.store import Lease, SessionInfo, Store, this_process
-from harness_host.records.calling import in_thread
+from harness_host.records.calling import Line, in_thread
 from harness_host.records.collector import collector_paused
 from harness_host.records.errors import SessionBusy, SetupError, StaleOwner, StoreError
 from harness_host.records.events import FORMAT, Event
@@ -79,7 +80,7 @@ class SQLiteStore(Store):
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         self._owners = self.path.with_name(self.path.name + "-owners")
-        self._lock = threading.Lock()
+        self._lock, self._line = threading.Lock(), Line()
         self._presence: _Presence | None = None
         self._tokens: set[str] = set()
         with self._faults():
@@ -125,6 +126,23 @@ class SQLiteStore(Store):
         with self._db:
             return work()
 
+    def _try_write(self, work: Callable[[], object]) -> bool:
+        """Without a disk sync, a commit takes less time than handing it to a thread."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            with self._faults():
+                self._transaction(work)
+        finally:
+            self._lock.release()
+        return True
+
+    async def _write_briefly(self, work: Callable[[], object]) -> None:
+        async with self._line.turn():
+            if self._try_write(work):
+                return
+        await self._write(work)
+
     async def _write(self, work: Callable[[], T], *, sync: bool = False) -> T:
         def locked() -> T:
             with self._lock, self._faults():
@@ -136,14 +154,16 @@ class SQLiteStore(Store):
                 finally:
                     self._db.execute("PRAGMA synchronous = NORMAL")
 
-        return await in_thread(locked)
+        async with self._line.turn():
+            return await in_thread(locked)
 
     async def _select(self, query: str, *values: object, make: Callable[..., T]) -> list[T]:
         def locked() -> list[T]:
             with self._lock, self._faults(), collector_paused(), closing(self._db.execute(query, values)) as rows:
                 return [make(*row) for row in rows]
 
-        return await in_thread(locked)
+        async with self._line.turn():
+            return await in_thread(locked)
 
     def _is_held(self, token: str | None) -> bool:
         if token is None:
@@ -181,7 +201,7 @@ class SQLiteStore(Store):
 
         self._tokens.add(token)
         try:
-            await self._write(take)
+            await self._write_briefly(take)
         except BaseException:
             self._tokens.discard(token)
             raise
@@ -252,18 +272,11 @@ class _SQLiteLease(Lease):
         self._store._insert(row[0], row[2], events)
 
     async def append(self, events: Sequence[Event], *, sync: bool = False) -> None:
-        await self._store._write(lambda: self._append(events), sync=sync)
+        write = partial(self._store._write, sync=True) if sync else self._store._write_briefly
+        await write(partial(self._append, events))
 
     def try_append(self, events: Sequence[Event]) -> bool:
-        # Without a disk sync a commit takes less time than handing it to a thread.
-        if not self._store._lock.acquire(blocking=False):
-            return False
-        try:
-            with self._store._faults():
-                self._store._transaction(lambda: self._append(events))
-        finally:
-            self._store._lock.release()
-        return True
+        return self._store._try_write(partial(self._append, events))
 
     async def release(self) -> None:
         def give_up() -> None:
@@ -273,4 +286,4 @@ class _SQLiteLease(Lease):
             self._store._db.execute(f"UPDATE sessions SET token = NULL, owner = NULL WHERE {mine[0]}", mine[1])
 
         self._store._tokens.discard(self._token)
-        await self._store._write(give_up)
+        await self._store._write_briefly(give_up)

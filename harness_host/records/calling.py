@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
@@ -62,6 +63,19 @@ async def in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: 
         threading.Thread(target=_work, name="harness-worker", daemon=True).start()
     _jobs.put(job)
     return await future
+
+
+class Line:
+    """Lets the tasks of one event loop take turns at something that needs a thread.
+
+    With a thread each, they would spend their time passing its lock and the interpreter's between them.
+    """
+
+    def __init__(self) -> None:
+        self._locks = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+
+    def turn(self) -> asyncio.Lock:
+        return self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
 
 
 async def resolved(value: T | Awaitable[T]) -> T:

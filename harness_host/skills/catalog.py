@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -58,15 +57,19 @@ class Catalog:
 
     async def acurrent(self) -> Snapshot:
         """The same, with any reading done off the event loop."""
-        while not self._watcher.lock.acquire(blocking=False):
-            await asyncio.sleep(0.002)
+        if snapshot := self._if_fresh():
+            return snapshot
+        async with self._watcher.line.turn():
+            return self._if_fresh() or await in_thread(self.current)
+
+    def _if_fresh(self) -> Snapshot | None:
+        if not self._watcher.lock.acquire(blocking=False):
+            return None
         try:
             self._watcher.drain()
-            if not any(tree.stale for tree in self._trees):
-                return self._merged.snapshot()
+            return None if any(tree.stale for tree in self._trees) else self._merged.snapshot()
         finally:
             self._watcher.lock.release()
-        return await in_thread(self.current)
 
     def close(self) -> None:
         trees, self._trees = self._trees, ()

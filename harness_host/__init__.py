@@ -19,7 +19,7 @@ else:
     def __getattr__(name):
         # Lazy, so that `harness --help` and other projects' pytest runs do not pay for the loop.
         if name == "__all__" or not (name.startswith("_") or name in ("api", "cli", "skills", "testing")):
-            with import_module("harness_host.records.collector").collector_paused():
+            with import_module("harness_host.records.collector").importing():
                 api = import_module("harness_host.api")
             if name == "__all__" or name in api.__all__:
                 return getattr(api, name)

@@ -24,7 +24,7 @@ from harness_host.plugins.hookspecs import hookimpl
 from harness_host.plugins.host import Host
 from harness_host.plugins.loader import Plugin
 from harness_host.plugins.settings import Layer
-from harness_host.records.calling import in_thread, resolved, run_sync
+from harness_host.records.calling import resolved, run_sync
 from harness_host.records.conditions import Stop, TerminationCondition, TermReason, termination
 from harness_host.records.config import Flag, Limits, LoopConfig, ModelOptions, Options
 from harness_host.records.errors import (
@@ -63,6 +63,7 @@ from harness_host.records.messages import (
 )
 from harness_host.records.rules import Ask, Check, Fail, Finding, Pass, Rule, Unchecked, Verdict, Warn, rule
 from harness_host.records.text import as_text, digest, from_json, json_values, printable, shorten, to_json
+from harness_host.records.threads import in_thread
 from harness_host.records.tools import EFFECTS, Action, Tool, ToolRegistry, ToolResult, tool
 from harness_host.records.workspace import SECRET_FILES, CommandResult, Executor, FileStore, is_secret_file
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness_host.cli.output import say
-from harness_host.records.calling import in_thread
 from harness_host.records.events import Decision, Event, HITLRequest
 from harness_host.records.rules import Finding
 from harness_host.records.text import as_text, shorten, to_json
+from harness_host.records.threads import in_thread
 
 if TYPE_CHECKING:
     from harness_host.loop.session import Session

@@ -30,7 +30,7 @@ class Journal:
         self._fault: StoreError | None = None
 
     async def load(self) -> None:
-        events = await self._store.read(self.state.session)
+        events = [] if self._lease.is_new else await self._store.read(self.state.session)
         with collector_paused():
             for event in events:
                 self.state.apply(event)
@@ -73,6 +73,8 @@ class Journal:
         else:
             self._writing = asyncio.ensure_future(self._write(events, sync, written))
             await asyncio.shield(self._writing)
+            if self._fault:
+                raise self._fault
 
     async def _write(self, events: list[Event], sync: bool, written: bool) -> None:
         try:
@@ -81,8 +83,8 @@ class Journal:
             if missed := events[0].seq - self._seen - 1:
                 await self._absorb((await self._store.read(self.state.session, self._seen))[:missed])
         except StoreError as error:
-            self._fault = error
-            raise
+            self._fault = error  # not raised here, since a cancelled caller would never collect it
+            return
         self._seen = events[-1].seq
         await self._announce(events, True)
 

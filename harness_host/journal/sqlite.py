@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import partial
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness_host.journal.batches import Batches, Write
 from harness_host.journal.store import Lease, SessionInfo, Store, this_process
-from harness_host.records.calling import Line, in_thread
 from harness_host.records.collector import collector_paused
 from harness_host.records.errors import SessionBusy, SetupError, StaleOwner, StoreError
 from harness_host.records.events import FORMAT, Event
 from harness_host.records.text import from_json, to_json
+from harness_host.records.threads import Line, in_thread
 
 T = TypeVar("T")
 
@@ -81,6 +82,7 @@ class SQLiteStore(Store):
         self.path = Path(path).expanduser().resolve()
         self._owners = self.path.with_name(self.path.name + "-owners")
         self._lock, self._line = threading.Lock(), Line()
+        self._batches = Batches(self._line)
         self._presence: _Presence | None = None
         self._tokens: set[str] = set()
         with self._faults():
@@ -126,36 +128,39 @@ class SQLiteStore(Store):
         with self._db:
             return work()
 
-    def _try_write(self, work: Callable[[], object]) -> bool:
-        """Without a disk sync, a commit takes less time than handing it to a thread."""
-        if not self._lock.acquire(blocking=False):
-            return False
+    @contextmanager
+    def _synced(self) -> Iterator[None]:
+        self._db.execute("PRAGMA synchronous = FULL")
         try:
-            with self._faults():
-                self._transaction(work)
+            yield
         finally:
-            self._lock.release()
-        return True
+            self._db.execute("PRAGMA synchronous = NORMAL")
 
-    async def _write_briefly(self, work: Callable[[], object]) -> None:
-        async with self._line.turn():
-            if self._try_write(work):
-                return
-        await self._write(work)
+    def _outcomes(self, batch: Sequence[Write]) -> list[Any]:
+        try:
+            with self._faults(), self._synced() if any(write.sync for write in batch) else nullcontext():
+                return self._transaction(lambda: [write.work() for write in batch])
+        except Exception as error:
+            if len(batch) == 1 or isinstance(error.__cause__, sqlite3.OperationalError):  # the file's fault
+                return [error] * len(batch)
+        return [self._outcomes([write])[0] for write in batch]  # one session's fault is not the others'
 
-    async def _write(self, work: Callable[[], T], *, sync: bool = False) -> T:
-        def locked() -> T:
-            with self._lock, self._faults():
-                if not sync:
-                    return self._transaction(work)
-                self._db.execute("PRAGMA synchronous = FULL")
-                try:
-                    return self._transaction(work)
-                finally:
-                    self._db.execute("PRAGMA synchronous = NORMAL")
+    async def _commit(self, batch: Sequence[Write]) -> list[Any]:
+        # Without a disk sync, a commit takes less time than handing it to a thread.
+        if not any(write.sync for write in batch) and self._lock.acquire(blocking=False):
+            try:
+                return self._outcomes(batch)
+            finally:
+                self._lock.release()
 
-        async with self._line.turn():
-            return await in_thread(locked)
+        def locked() -> list[Any]:
+            with self._lock:
+                return self._outcomes(batch)
+
+        return await in_thread(locked)
+
+    def _write(self, work: Callable[[], T], *, sync: bool = False) -> asyncio.Future[T]:
+        return self._batches.add(work, sync, self._commit)
 
     async def _select(self, query: str, *values: object, make: Callable[..., T]) -> list[T]:
         def locked() -> list[T]:
@@ -193,19 +198,20 @@ class SQLiteStore(Store):
             self._presence = self._presence or _Presence(self._owners)
         token = f"{self._presence.name}:{os.urandom(4).hex()}"
 
-        def take() -> None:
-            if self._unowned(session) is None:
+        def take() -> bool:
+            if is_new := self._unowned(session) is None:
                 self._db.execute("INSERT INTO sessions (session) VALUES (?)", (session,))
             update = "UPDATE sessions SET token = ?, owner = ? WHERE session = ?"
             self._db.execute(update, (token, this_process(), session))
+            return is_new
 
         self._tokens.add(token)
         try:
-            await self._write_briefly(take)
+            is_new = await self._write(take)
         except BaseException:
             self._tokens.discard(token)
             raise
-        return _SQLiteLease(self, session, token)
+        return _SQLiteLease(self, session, token, is_new)
 
     async def owner(self, session: str) -> str | None:
         query = "SELECT token, owner FROM sessions WHERE session = ?"
@@ -248,7 +254,7 @@ class SQLiteStore(Store):
             self._db.execute("DELETE FROM sessions WHERE id = ?", (id,))
             return id is not None
 
-        return await self._write(remove)
+        return await self._write(remove, sync=True)
 
     def close(self) -> None:
         with self._lock:
@@ -262,8 +268,8 @@ def _event(session: str, type: str, data: str, *rest: Any) -> Event:
 
 
 class _SQLiteLease(Lease):
-    def __init__(self, store: SQLiteStore, session: str, token: str) -> None:
-        self._store, self._session, self._token = store, session, token
+    def __init__(self, store: SQLiteStore, session: str, token: str, is_new: bool) -> None:
+        self._store, self._session, self._token, self.is_new = store, session, token, is_new
 
     def _append(self, events: Sequence[Event]) -> None:
         row = self._store._db.execute(_HEAD, (self._session,)).fetchone()
@@ -272,11 +278,18 @@ class _SQLiteLease(Lease):
         self._store._insert(row[0], row[2], events)
 
     async def append(self, events: Sequence[Event], *, sync: bool = False) -> None:
-        write = partial(self._store._write, sync=True) if sync else self._store._write_briefly
-        await write(partial(self._append, events))
+        await self._store._write(lambda: self._append(events), sync=sync)
 
     def try_append(self, events: Sequence[Event]) -> bool:
-        return self._store._try_write(partial(self._append, events))
+        store = self._store
+        if len(store._tokens) > 1 or not store._lock.acquire(blocking=False):  # several sessions commit together
+            return False
+        try:
+            with store._faults():
+                store._transaction(lambda: self._append(events))
+        finally:
+            store._lock.release()
+        return True
 
     async def release(self) -> None:
         def give_up() -> None:
@@ -286,4 +299,4 @@ class _SQLiteLease(Lease):
             self._store._db.execute(f"UPDATE sessions SET token = NULL, owner = NULL WHERE {mine[0]}", mine[1])
 
         self._store._tokens.discard(self._token)
-        await self._store._write_briefly(give_up)
+        await self._store._write(give_up)

@@ -53,6 +53,8 @@ def this_process() -> str:
 class Lease(ABC):
     """The right to write one session."""
 
+    is_new = False  # set if the session is known to have no events, which spares reading them
+
     @abstractmethod
     async def append(self, events: Sequence[Event], *, sync: bool = False) -> None:
         """Store all the events or none, and set their `seq`. With `sync`, they survive a power cut.

@@ -9,10 +9,10 @@ from harness_host.journal.calls import CallRecord
 from harness_host.loop import human
 from harness_host.loop.halt import Halt
 from harness_host.loop.rules import RuleEngine
-from harness_host.records.calling import in_thread
 from harness_host.records.conditions import TermReason
 from harness_host.records.rules import Check, Finding
 from harness_host.records.text import as_text, plain
+from harness_host.records.threads import in_thread
 from harness_host.records.tools import Action
 
 if TYPE_CHECKING:

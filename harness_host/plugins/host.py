@@ -17,7 +17,7 @@ from harness_host.plugins.loader import Plugin
 from harness_host.plugins.settings import HostSettings, Layer, combine, default_home
 from harness_host.plugins.trust import Trust
 from harness_host.records.calling import resolved
-from harness_host.records.collector import collector_paused
+from harness_host.records.collector import importing
 from harness_host.records.conditions import TerminationCondition
 from harness_host.records.errors import SetupError, suggest
 from harness_host.records.events import Event
@@ -67,7 +67,7 @@ class Host:
         self.plugins = dict(sorted(found.items()))
         manager = pluggy.PluginManager("harness_host")
         manager.add_hookspecs(hookspecs)
-        with collector_paused():
+        with importing():
             for plugin in self.plugins.values():
                 if plugin.name not in self.settings.disable:
                     plugin.load(self, manager)

@@ -1,81 +1,14 @@
 """Calls other people's code, sync or async, without letting it hold up the event loop or the exit."""
 
 import asyncio
-import contextvars
 import inspect
-import os
-import queue
-import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+
+from harness_host.records.threads import in_thread
 
 T = TypeVar("T")
-
-_IDLE_SECONDS = 2
-_jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-_idle = threading.Semaphore(0)
-
-
-def _forget_workers() -> None:
-    """A forked process has none of its parent's threads."""
-    global _jobs, _idle
-    _jobs, _idle = queue.SimpleQueue(), threading.Semaphore(0)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
-
-
-def _work() -> None:
-    while True:
-        try:
-            _jobs.get(timeout=_IDLE_SECONDS)()
-        except queue.Empty:
-            if _idle.acquire(blocking=False):  # otherwise a job has just been promised to this thread
-                return
-
-
-async def in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
-    """Like `asyncio.to_thread`, but a call that never returns neither starves other calls nor blocks the exit."""
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-    future: asyncio.Future[T] = loop.create_future()
-
-    def settle(setter: Callable[[Any], None], value: Any) -> None:
-        if not future.done():
-            setter(value)
-
-    def job() -> None:
-        outcome: tuple[Callable[[Any], None], Any]
-        try:
-            outcome = future.set_result, context.run(function, *arguments, **keywords)
-        except (SystemExit, StopIteration) as error:  # a future cannot carry these
-            outcome = future.set_exception, RuntimeError(repr(error))
-        except BaseException as error:
-            outcome = future.set_exception, error
-        _idle.release()
-        with suppress(RuntimeError):  # the run gave up on this call, and its loop has closed
-            loop.call_soon_threadsafe(settle, *outcome)
-
-    if not _idle.acquire(blocking=False):
-        threading.Thread(target=_work, name="harness-worker", daemon=True).start()
-    _jobs.put(job)
-    return await future
-
-
-class Line:
-    """Lets the tasks of one event loop take turns at something that needs a thread.
-
-    With a thread each, they would spend their time passing its lock and the interpreter's between them.
-    """
-
-    def __init__(self) -> None:
-        self._locks = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
-
-    def turn(self) -> asyncio.Lock:
-        return self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
 
 
 async def resolved(value: T | Awaitable[T]) -> T:

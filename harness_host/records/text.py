@@ -27,7 +27,10 @@ def from_json(text: str) -> Any:
 
 def plain(value: Any) -> Any:
     """A copy of `value` as it will read back from the journal."""
-    return _decode(to_json(value))
+    try:
+        return pydantic_core.from_json(pydantic_core.to_json(value, inf_nan_mode="null"), allow_inf_nan=False)
+    except ValueError:  # as in `to_json`
+        return _decode(to_json(value))
 
 
 def as_text(value: Any) -> str:

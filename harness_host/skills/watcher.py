@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from harness_host.records.calling import Line
+from harness_host.records.threads import Line
 from harness_host.skills.tree import Hint, Tree
 
 if TYPE_CHECKING:

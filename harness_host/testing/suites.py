@@ -61,12 +61,26 @@ class StoreSuite:
         old = await store.acquire("s")
         await old.release()
         new = await store.acquire("s")
+        assert not new.is_new
         with pytest.raises(StaleOwner):
             await old.append([_event("a.late")])
         await old.release()
         await new.append([_event("a.new")], sync=True)
         await new.release()
         assert [event.type for event in await store.read("s", after=2)] == ["a.new"]
+
+    @_in_a_loop
+    async def test_one_sessions_fault_spares_those_that_write_with_it(self, store: Store) -> None:
+        for session in "abc":
+            await _begin(store, session)
+        leases = {session: await store.acquire(session) for session in "abc"}
+        await leases["b"].release()
+        writes = (lease.append([_event("a.b", session=session)]) for session, lease in leases.items())
+        a, b, c = await asyncio.gather(*writes, return_exceptions=True)
+        assert (a, type(b), c) == (None, StaleOwner, None)
+        assert [[event.seq for event in await store.read(session, after=2)] for session in "abc"] == [[3], [], [3]]
+        for lease in leases.values():
+            await lease.release()
 
     @_in_a_loop
     async def test_a_session_without_events_is_forgotten(self, store: Store) -> None:

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from harness_host.journal.state import LoopState
 from harness_host.journal.store import Lease, Store
 from harness_host.records.collector import collector_paused
-from harness_host.records.errors import StoreError
 from harness_host.records.events import Event
 from harness_host.records.text import plain
 
@@ -17,17 +17,19 @@ class Journal:
     """Other processes may post decisions and messages meanwhile; each commit picks those up."""
 
     def __init__(
-        self, store: Store, lease: Lease, session: str, announce: Callable[[Sequence[Event], bool], Awaitable[None]]
+        self, store: Store, lease: Lease, session: str, announce: Callable[[Event, bool], Awaitable[None] | None]
     ) -> None:
         self.state = LoopState(session)
         self.rewrite: Callable[[str, dict[str, Any]], dict[str, Any]] | None = None
         self._store, self._lease = store, lease
-        self._announce = announce  # given committed events, and whether this run wrote them
+        self._announce = announce  # given each committed event, and whether this run wrote it
         self._unsaved: list[Event] = []
+        self._sent: list[Event] = []  # given to the store, and not yet confirmed
+        self._news = deque[tuple[Event, bool]]()
         self._seen = 0
         self._lock = asyncio.Lock()
         self._writing: asyncio.Future[None] | None = None
-        self._fault: StoreError | None = None
+        self._fault: Exception | None = None
 
     async def load(self) -> None:
         events = [] if self._lease.is_new else await self._store.read(self.state.session)
@@ -45,51 +47,51 @@ class Journal:
         return event
 
     async def commit(self, *, sync: bool = False) -> None:
+        """If the caller is cancelled, the next commit carries on from where this one was."""
         async with self._lock:
             await self._flush(sync)
+            while self._news:
+                if told := self._announce(*self._news.popleft()):
+                    await told
 
     async def refresh(self) -> None:
         """Commit, and look for what others have posted."""
         async with self._lock:
             await self._flush(False)
-            await self._absorb(await self._store.read(self.state.session, self._seen))
+            self._absorb(await self._store.read(self.state.session, self._seen))
+        await self.commit()
 
     async def _flush(self, sync: bool) -> None:
-        if self._writing and not self._writing.done():  # left by a caller that was cancelled
-            await asyncio.shield(self._writing)
         if self._fault:  # the state is ahead of the store, so nothing more may be built on it
             raise self._fault
-        events, self._unsaved = self._unsaved, []
-        if not events:
-            return
         try:
-            written = not sync and self._lease.try_append(events)
-        except StoreError as error:
+            if self._sent:  # left by a caller that was cancelled
+                await self._confirm()
+            if self._unsaved:
+                events = self._sent = self._unsaved
+                self._unsaved = []
+                if sync or not self._lease.try_append(events):
+                    self._writing = self._lease.start_append(events, sync=sync)
+                await self._confirm()
+        except Exception as error:
             self._fault = error
             raise
-        if written and events[0].seq == self._seen + 1:
-            self._seen = events[-1].seq
-            await self._announce(events, True)
-        else:
-            self._writing = asyncio.ensure_future(self._write(events, sync, written))
-            await asyncio.shield(self._writing)
-            if self._fault:
-                raise self._fault
 
-    async def _write(self, events: list[Event], sync: bool, written: bool) -> None:
-        try:
-            if not written:
-                await self._lease.append(events, sync=sync)
-            if missed := events[0].seq - self._seen - 1:
-                await self._absorb((await self._store.read(self.state.session, self._seen))[:missed])
-        except StoreError as error:
-            self._fault = error  # not raised here, since a cancelled caller would never collect it
-            return
+    async def _confirm(self) -> None:
+        if writing := self._writing:
+            try:
+                await asyncio.shield(writing)
+            except asyncio.CancelledError:  # there may be no next flush to collect its fault
+                writing.add_done_callback(lambda done: done.cancelled() or done.exception())
+                raise
+        if missed := self._sent[0].seq - self._seen - 1:
+            self._absorb((await self._store.read(self.state.session, self._seen))[:missed])
+        events, self._sent, self._writing = self._sent, [], None
         self._seen = events[-1].seq
-        await self._announce(events, True)
+        self._news += [(event, True) for event in events]
 
-    async def _absorb(self, events: list[Event]) -> None:
+    def _absorb(self, events: list[Event]) -> None:
         for event in events:
             self.state.apply(event)
             self._seen = event.seq
-        await self._announce(events, False)
+            self._news.append((event, False))

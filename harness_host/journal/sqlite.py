@@ -278,7 +278,10 @@ class _SQLiteLease(Lease):
         self._store._insert(row[0], row[2], events)
 
     async def append(self, events: Sequence[Event], *, sync: bool = False) -> None:
-        await self._store._write(lambda: self._append(events), sync=sync)
+        await self.start_append(events, sync=sync)
+
+    def start_append(self, events: Sequence[Event], *, sync: bool = False) -> asyncio.Future[None]:
+        return self._store._write(lambda: self._append(events), sync=sync)
 
     def try_append(self, events: Sequence[Event]) -> bool:
         store = self._store

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import socket
 import threading
@@ -63,8 +64,12 @@ class Lease(ABC):
         """
 
     def try_append(self, events: Sequence[Event]) -> bool:
-        """Append at once if that takes no waiting, which spares the loop a task."""
+        """Append at once if that takes no waiting, which spares the loop a turn."""
         return False
+
+    def start_append(self, events: Sequence[Event], *, sync: bool = False) -> asyncio.Future[None]:
+        """`append`, going on by itself. A store that has a future at hand can spare the loop a task."""
+        return asyncio.ensure_future(self.append(events, sync=sync))
 
     @abstractmethod
     async def release(self) -> None:

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -266,12 +266,10 @@ class Session:
         else:
             self.block_on(add_and_commit())
 
-    async def _announce(self, events: Sequence[Event], written_here: bool) -> None:
-        for event in events:
-            if self.listener:
-                self._tell(event)
-            if written_here and self.host.observers:
-                await self.host.notify(event)
+    def _announce(self, event: Event, written_here: bool) -> Awaitable[None] | None:
+        if self.listener:
+            self._tell(event)
+        return self.host.notify(event) if written_here and self.host.observers else None
 
     def _tell(self, event: Event) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -57,17 +58,28 @@ class Catalog:
 
     async def acurrent(self) -> Snapshot:
         """The same, with any reading done off the event loop."""
-        if snapshot := self._if_fresh():
+        looks = self._merged.looks
+        if self._trees and self._watcher.is_shared(self._trees[-1]):
+            await asyncio.sleep(0)  # for the sessions that ask at the same time, one look at the disk will do
+        if snapshot := self._if_fresh(looks):
             return snapshot
         async with self._watcher.line.turn():
-            return self._if_fresh() or await in_thread(self.current)
+            return self._if_fresh(looks) or await in_thread(self.current)
 
-    def _if_fresh(self) -> Snapshot | None:
+    def _if_fresh(self, looks: int) -> Snapshot | None:
+        """Only a look that began after the first `looks` can have seen all that the caller did."""
+        merged = self._merged
         if not self._watcher.lock.acquire(blocking=False):
             return None
         try:
+            if merged.last_fresh_look > looks:
+                return merged.latest
+            merged.looks += 1
             self._watcher.drain()
-            return None if any(tree.stale for tree in self._trees) else self._merged.snapshot()
+            if any(tree.stale for tree in self._trees):
+                return None
+            merged.last_fresh_look = merged.looks
+            return merged.snapshot()
         finally:
             self._watcher.lock.release()
 
@@ -84,13 +96,14 @@ class Catalog:
 
 class _Merged:
     def __init__(self, trees: Sequence[Tree]) -> None:
-        self._trees, self._parts, self._snapshot = trees, list[object](), Snapshot(())
+        self._trees, self._parts, self.latest = trees, list[object](), Snapshot(())
+        self.looks = self.last_fresh_look = 0
 
     def snapshot(self) -> Snapshot:
         if (parts := list[object](tree.found for tree in self._trees)) != self._parts:  # compared by identity first
-            self._snapshot = Snapshot(self._trees)
+            self.latest = Snapshot(self._trees)
         self._parts = parts
-        return self._snapshot
+        return self.latest
 
 
 _watcher, _tree, _merged = lru_cache(Watcher), lru_cache(64)(Tree), lru_cache(16)(_Merged)

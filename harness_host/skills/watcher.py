@@ -44,6 +44,9 @@ class Watcher:
                 self._thread = threading.Thread(target=self._poll, name="harness-skills", daemon=True)
                 self._thread.start()
 
+    def is_shared(self, tree: Tree) -> bool:
+        return self._users[tree] > 1
+
     def drain(self) -> None:
         try:
             if self._events:

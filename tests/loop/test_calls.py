@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from harness_host import (
     Failure,
     HITLManager,
+    MemoryStore,
     Message,
     Middleware,
     ModelReply,
@@ -263,6 +264,27 @@ def test_an_observer_that_fails_is_logged_and_others_are_told(harness, caplog):
     run = harness.use(watching=Plugin()).run(["Done."]).assert_completed()
     assert told == asyncio.run(run.agent.store.read(run.result.session))
     assert "Observer broken of plugin watching failed" in caplog.text
+
+
+def test_an_observer_misses_no_later_event_when_a_run_is_cancelled_inside_it(harness):
+    told = []
+
+    async def watch(event):
+        told.append(event)
+        if event.type == "model_replied":  # which is committed together with the answer
+            asyncio.current_task().cancel()
+            await asyncio.sleep(0)
+
+    class Plugin:
+        @hookimpl
+        def harness_observers(self):
+            return [Observer("watch", watch)]
+
+    store = MemoryStore()
+    with pytest.raises(asyncio.CancelledError):
+        harness.use(watching=Plugin()).run(["Done."], store=store)
+    assert "answer_proposed" in [event.type for event in told]
+    assert told == asyncio.run(store.read(told[0].session))
 
 
 def test_a_reply_with_too_many_calls_is_refused(harness, ledger):

@@ -1,3 +1,4 @@
+import asyncio
 import errno
 import os
 import random
@@ -226,3 +227,21 @@ def test_a_thousand_catalogs_leave_no_thread_or_descriptor_and_a_later_one_is_cu
         assert Catalog([Place(root)]).current().skills["tea"].description == "Two."
     """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+@linux
+def test_sessions_that_share_a_look_at_the_disk_each_see_their_own_change(tmp_path, own_watcher):
+    async def session(number):
+        chance = random.Random(number)
+        with Catalog([Place(tmp_path)]) as live:
+            for version in range(30):
+                await asyncio.sleep(chance.choice([0, 0, 0.03]))
+                await live.acurrent()
+                if chance.random() < 0.2:
+                    put(tmp_path / f"skill-{number}", f"Version {version}.")
+                    assert described(await live.acurrent())[f"skill-{number}"] == f"Version {version}."
+
+    async def sessions():
+        await asyncio.gather(*map(session, range(8)))
+
+    asyncio.run(sessions())

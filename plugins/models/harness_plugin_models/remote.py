@@ -25,6 +25,7 @@ log = logging.getLogger("harness_host")
 EMPTY = "(empty)"  # most services refuse a message with no content
 _CONTINUE = Message("user", "Continue.")
 _NO_IMAGE = "[An image is left out here, because this model's service did not accept it.]"
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _REFUSALS = (400, 404, 413, 415, 422, 500)  # some servers refuse an image with the odd ones
 # What a request can do without, and how a service says that it is the trouble.
 _DISPENSABLE = {
@@ -206,7 +207,7 @@ class RemoteModel(Model):
 
 def call_name(call: ToolCall) -> str:
     """A name that the model made up must not spoil later requests."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    return _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
 
 
 def data_url(image: Image) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 import shutil
+from functools import cached_property
 from pathlib import Path
 
 from harness_host import ContextProvider, Session, ToolError, shorten
@@ -32,6 +33,10 @@ class Environment(ContextProvider):
         self.programs, self._is_sandboxed = settings.probe, settings.sandbox != "off"
         self._on_this_machine: str | None = None
 
+    @cached_property
+    def _found(self) -> str:
+        return ", ".join(filter(shutil.which, self.programs))
+
     def open(self, session: Session) -> None:
         if isinstance(executor := session.executor, LocalExecutor):
             executor.check_settings()
@@ -39,7 +44,7 @@ class Environment(ContextProvider):
     def instructions(self, session: Session) -> str | None:
         if "shell" not in session.tools or not isinstance(executor := session.executor, LocalExecutor):
             return None
-        found = ", ".join(filter(shutil.which, self.programs))
+        found = self._found
         place = "the workspace" if session.lean else session.workspace  # a small model would spell it out in each call
         return (
             f"Shell: {Path(executor.shell).name} on {os.uname().sysname}{f' with {found}' if found else ''}, "

@@ -23,7 +23,7 @@ from harness_host.loop.turns import OpenSession
 from harness_host.plugins.hookspecs import hookimpl
 from harness_host.plugins.host import Host
 from harness_host.plugins.loader import Plugin
-from harness_host.plugins.settings import Layer
+from harness_host.plugins.settings import Layer, read_config
 from harness_host.records.calling import resolved, run_sync
 from harness_host.records.conditions import Stop, TerminationCondition, TermReason, termination
 from harness_host.records.config import Flag, Limits, LoopConfig, ModelOptions, Options
@@ -168,6 +168,7 @@ __all__ = [
     "json_values",
     "open_store",
     "printable",
+    "read_config",
     "resolved",
     "retry_classifier",
     "rule",

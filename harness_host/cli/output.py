@@ -18,11 +18,13 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
-    cells = [[printable("" if cell is None else cell).replace("\n", " ") for cell in row] for row in rows]
+    import wcwidth  # a Chinese character or an emoji fills two columns
+
+    cells = [[printable("" if cell is None else cell).replace("\n", " ").replace("\t", " ") for cell in row] for row in rows]
     if not cells:
         return say(empty, err=True)
     cells.insert(0, [title.upper() for title in header])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(wcwidth.width, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        click.echo("  ".join(map(wcwidth.ljust, row, widths)).rstrip())
     return None

@@ -79,7 +79,10 @@ def default_home() -> Path:
 
 
 def read_limited(file: Path, below: Sequence[Layer] = ()) -> bytes:
-    limit = combine(HostSettings, below).limits.config_bytes
+    return read_config(file, combine(HostSettings, below).limits.config_bytes)
+
+
+def read_config(file: Path, limit: int) -> bytes:
     try:
         with file.open("rb") as stream:
             content = stream.read(limit + 1)

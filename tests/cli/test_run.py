@@ -6,6 +6,7 @@ import stat
 import pytest
 
 from harness_host import Failure
+from harness_host.cli import print_table
 from harness_host.testing import call
 
 TOOLS = """
@@ -59,6 +60,11 @@ def test_the_answer_goes_to_stdout_and_progress_to_stderr(harness, flow):
     assert (row["session"], row["status"]) == ("s", "completed")
     assert json.loads(harness.cli("show", "s", "--json").stdout)["data"] == 42
     assert "double ok" in harness.cli("show", "s").stdout
+
+
+def test_a_table_lines_up_wide_characters(capsys):
+    print_table(["name", "state"], [["合计表", "a"], ["total", "b"]])
+    assert capsys.readouterr().out.splitlines() == ["NAME    STATE", "合计表  a", "total   b"]
 
 
 def test_a_failed_rule_exits_with_1_and_prints_no_answer(harness, flow):

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from harness_host import Host, SetupError, suggest
+from harness_host import Host, SetupError, read_config, suggest
 from harness_plugin_mcp.settings import Server, Settings
 
 log = logging.getLogger("harness_host")
@@ -31,7 +31,7 @@ _VARIABLE = r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}"
 def configured(settings: Settings, host: Host, workspace: Path | None) -> dict[str, Server]:
     servers: dict[str, Server] = {}
     for file, needs_trust in dict(_files(settings, host, workspace)).items():
-        content = _read(file, host.settings.limits.config_bytes)
+        content = read_config(file, host.settings.limits.config_bytes)
         if workspace and needs_trust and not host.trust(workspace).covers(content):
             raise SetupError(
                 f"{file} is not trusted, or has changed since it was. It can run commands: read it, then run "
@@ -56,17 +56,6 @@ def _files(settings: Settings, host: Host, workspace: Path | None) -> Iterator[t
             yield file, file.is_relative_to(workspace)
         else:
             yield named.expanduser().resolve(), False
-
-
-def _read(file: Path, limit: int) -> bytes:
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(limit + 1)
-    except OSError as error:
-        raise SetupError(f"Cannot read {file}: {error.strerror}.") from None
-    if len(content) > limit:
-        raise SetupError(f"{file} is larger than {limit:,} bytes (limits.config_bytes).")
-    return content
 
 
 def _parse(file: Path, content: bytes) -> dict[str, Server]:

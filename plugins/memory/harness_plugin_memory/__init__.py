@@ -49,7 +49,8 @@ class Index(ContextProvider):
         root = session.root
         turn, index = root.local.get(INDEX, (None, ""))
         if turn != root.state.turn:
-            index = await in_thread(self._notebook(session).index)
+            notebook = self._notebook(session)
+            index = "" if notebook.is_surely_empty() else await in_thread(notebook.index)
             root.local[INDEX] = root.state.turn, index
         if index:
             return f"Your memory:\n{index}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -56,6 +57,12 @@ class Notebook:
     def places(self) -> list[str]:
         root = self.store.root if isinstance(self.store, NoteFiles) else Path()
         return [f"{'Shared' if prefix else 'Own'} notes: {root / folder}" for prefix, folder in self.folders.items()]
+
+    def is_surely_empty(self) -> bool:
+        """True of most sessions, and quicker to tell than a thread is to wake."""
+        if not isinstance(self.store, NoteFiles):
+            return False
+        return not any(os.path.lexists(self.store.root / folder) for folder in self.folders.values())
 
     def index(self) -> str:
         lines: list[str] = []

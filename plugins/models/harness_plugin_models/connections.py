@@ -12,6 +12,7 @@ from typing import Any, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 _IDLE_SECONDS = 15  # after this, a gateway may have dropped a connection without a word
+_BUFFER = 1 << 14
 _MOST_UNREAD = 1 << 20
 _PARTS_AT_ONCE = 128
 
@@ -38,7 +39,7 @@ class Route:
     tunnel_request: bytes = field(default=b"", repr=False)
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """Carries one exchange at a time: `send`, and then `read` until that gives nothing."""
 
     transport: asyncio.Transport
@@ -46,6 +47,7 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._parser: Any = None  # only during an exchange
+        self._buffer = memoryview(bytearray(_BUFFER))  # or asyncio would map and unmap fresh memory for each read
         self._waiter: asyncio.Future[None] | None = None
         self._error: OSError | None = None
         self._pieces: list[bytes] = []
@@ -100,12 +102,15 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        self._unread += len(data)
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._unread += nbytes
         if not self._parser or self.is_done or (self._unread > _MOST_UNREAD and not self._pieces):
             return self._fail(ConnectionError, "it sent what was not asked for")
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(self._buffer[:nbytes])
         except (HttpParserError, HttpParserUpgrade):
             return self._fail(ConnectionError, "its answer is not HTTP")
         if self.is_done:

@@ -20,7 +20,9 @@ def print_json(value: Any) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
     import wcwidth  # a Chinese character or an emoji fills two columns
 
-    cells = [[printable("" if cell is None else cell).replace("\n", " ").replace("\t", " ") for cell in row] for row in rows]
+    cells = [
+        [printable("" if cell is None else cell).replace("\n", " ").replace("\t", " ") for cell in row] for row in rows
+    ]
     if not cells:
         return say(empty, err=True)
     cells.insert(0, [title.upper() for title in header])

@@ -25,6 +25,8 @@ DEFAULT_INSTRUCTIONS = """\
 Think before you act, and split a large task into parts. Use tools to get facts and to check your results.
 At least every four calls, say briefly what you learned and what comes next.
 If something fails, change your approach. End with a short summary that answers the task."""
+# Given the longer text, a 1.7B model repeats its first call instead of answering.
+LEAN_INSTRUCTIONS = "Use tools to get facts and to make changes. Then answer the task in plain words."
 
 _RUNTIME_OPTIONS = inspect.signature(make_runtime).parameters.keys()
 _AGENT_OPTIONS = {"rules", "providers", "description", *inspect.signature(ReActAgent).parameters} - {"options"}
@@ -89,7 +91,7 @@ class HarnessAgent(ReActAgent, Runner):
         *,
         tools: Iterable[ToolLike] = (),
         instructions: str = "",
-        harness_instructions: str = DEFAULT_INSTRUCTIONS,
+        harness_instructions: str | None = None,
         output_type: type[BaseModel] | None = None,
         name: str = "harness",
         id: str | None = None,
@@ -99,7 +101,8 @@ class HarnessAgent(ReActAgent, Runner):
         for key in options.keys() - known:
             raise SetupError(f"HarnessAgent has no option {key!r}. {suggest(key, known)}")
         self.runtime = make_runtime(**{key: options.pop(key) for key in options.keys() & _RUNTIME_OPTIONS})
-        parts = [harness_instructions, self.host.settings.instructions, instructions, options.pop("system_prompt", "")]
+        self._harness_instructions = harness_instructions
+        parts = [self.host.settings.instructions, instructions, options.pop("system_prompt", "")]
         super().__init__(name, tools, "\n\n".join(filter(None, parts)), model=model, **options)
         self.id, self.agents, self.output_type = id or name, [self], output_type
         self._output = OutputRule(output_type) if output_type else None
@@ -122,7 +125,9 @@ class HarnessAgent(ReActAgent, Runner):
         return [*own, *(each for each in usable if all(each.name != other.name for other in own))]
 
     def instructions(self, session: Session) -> str:
-        parts = [self.system_prompt, _workspace_instructions(session)]
+        default = LEAN_INSTRUCTIONS if session.lean else DEFAULT_INSTRUCTIONS
+        opening = default if self._harness_instructions is None else self._harness_instructions
+        parts = [opening, self.system_prompt, _workspace_instructions(session)]
         if self.output_type and not session.parent:
             parts.append(
                 f"Give your final answer as JSON with this schema: {to_json(self.output_type.model_json_schema())}"

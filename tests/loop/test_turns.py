@@ -189,6 +189,14 @@ def test_a_bad_start_stores_nothing(harness, arguments, told):
     assert asyncio.run(agent.store.sessions()) == []
 
 
+def test_a_small_window_gets_shorter_default_instructions_and_all_of_the_callers(harness):
+    def system(**options):
+        return harness.run(["Done."], context_window=8192, workspace=None, **options).model.requests[0].system
+
+    assert "Think before" not in system() and system(instructions="Be brief.") == f"{system()}\n\nBe brief."
+    assert system(harness_instructions="Hi.") == "Hi."
+
+
 def test_instructions_add_replace_and_include_agents_md(harness):
     harness.write("AGENTS.md", "\ufeffUse tabs.\r\n")
     system = harness.run(["Done."], instructions="Be brief.").model.requests[0].system

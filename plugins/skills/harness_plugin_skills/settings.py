@@ -37,9 +37,11 @@ def places(settings: Settings, host: Host, workspace: Path | None, *, lean: bool
         found += (Place(workspace / folder, within) for folder in WORKSPACE_FOLDERS)
         found += map(Place, own)
     # Installed files seldom change, and watching them would cost every run the import of watchdog.
-    found += (Place(folder, watched=not folder.is_relative_to(sys.prefix)) for folder in host.skill_directories)
-    if workspace and settings.shipped and not lean:
-        found.append(Place(SHIPPED, watched=False))
+    installed = [Place(folder, watched=not folder.is_relative_to(sys.prefix)) for folder in host.skill_directories]
+    if workspace and settings.shipped:
+        installed.append(Place(SHIPPED, watched=False))
+    if not lean:  # a list of skills that nobody chose for the task distracts a small model from it
+        found += installed
     # A folder that is both the user's and the workspace's is scanned once, as the user's.
     unbounded = {place.path for place in found if not place.within}
     first: dict[Path, Place] = {}

@@ -125,6 +125,19 @@ def test_the_first_place_wins_and_a_reload_keeps_the_others(harness, tmp_path):
     assert "# Write a skill" in results(run)[-1]
 
 
+def test_a_small_window_is_offered_the_users_skills_but_no_installed_ones(harness, tmp_path):
+    class Plugin:
+        @hookimpl
+        def harness_skill_directories(self):
+            return [put(tmp_path / "coffee")]
+
+    put(harness.workspace / "skills/green-tea")
+    harness.use(extra=Plugin())
+    for window, offered in (8192, ["green-tea"]), (32_000, ["green-tea", "coffee", "write-a-skill"]):
+        seen = harness.run(["Done."], context_window=window, plugins={"skills": {"shipped": True}}).model.seen()
+        assert [name for name in ("green-tea", "coffee", "write-a-skill") if name in seen] == offered
+
+
 def test_without_a_workspace_nothing_is_read_from_the_machine(harness, tmp_path):
     put(Path.home() / ".agents/skills/tea")
     run = harness.run(["Done."], workspace=None, plugins={"skills": {"shipped": True}})

@@ -38,15 +38,18 @@ def main(job: dict[str, Any]) -> NoReturn:
 
     code = _wait(child, signals, job["host"])
     if code is None:
-        # A signal to bubblewrap itself would end everything at once.
-        spared = {child, -child} if job.get("wrapped") else set()
-        _signal({-child, *_descendants()} - spared, signal.SIGTERM)
+        # Each is told once, and before its children: a shell that first saw its child end would start its next command.
+        others = [pid for pid in _descendants() if pid != child]
+        if job.get("wrapped"):  # a signal to bubblewrap itself would end everything at once
+            _signal(others, signal.SIGTERM)
+        else:
+            _signal([-child, *(pid for pid in others if _group_of(pid) != child)], signal.SIGTERM)
         _all_end_within(_GRACE_SECONDS)
-    _signal({-child}, signal.SIGKILL)
+    _signal([-child], signal.SIGKILL)
     for _ in range(_ROUNDS):  # they may be forking meanwhile
         if _all_end_within(0.005):
             break
-        _signal(set(_descendants()), signal.SIGKILL)
+        _signal(_descendants(), signal.SIGKILL)
 
     if notices := guard.undo():
         os.write(1, os.fsencode("".join(f"\n[{notice}]" for notice in notices) + "\n"))
@@ -103,7 +106,7 @@ def _all_end_within(seconds: float) -> bool:
     return True
 
 
-def _signal(targets: set[int], number: int) -> None:
+def _signal(targets: list[int], number: int) -> None:
     for target in targets:
         try:
             os.kill(target, number)
@@ -111,8 +114,15 @@ def _signal(targets: set[int], number: int) -> None:
             continue
 
 
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except OSError:  # it has just ended
+        return None
+
+
 def _descendants() -> list[int]:
-    """These include the processes that have left the command's group. Without /proc there is only the group."""
+    """Parents first, with those that have left the command's group. Without /proc there is only the group."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         try:

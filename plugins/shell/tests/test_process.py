@@ -82,6 +82,13 @@ def test_cancelling_a_run_lets_the_command_clean_up_and_ends_it(anywhere, sleepe
     eventually((anywhere.workspace / "cleaned").exists)
 
 
+def test_a_stopped_shell_is_told_before_its_children_and_starts_nothing_more(anywhere):
+    # With so many children, any other order ends one well before the shell hears.
+    children = "for i in $(seq 200); do sleep 100 & done"
+    anywhere(f"trap 'echo told >> log; exit' TERM; {children}; wait -n; echo went on >> log", timeout=2)
+    assert (anywhere.workspace / "log").read_text() == "told\n"
+
+
 def test_there_is_no_stdin_and_no_terminal(anywhere):
     master, terminal = pty.openpty()
     command = "cat; read line; echo $?; read line < /dev/tty; echo end"

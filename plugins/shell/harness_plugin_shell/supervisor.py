@@ -38,12 +38,7 @@ def main(job: dict[str, Any]) -> NoReturn:
 
     code = _wait(child, signals, job["host"])
     if code is None:
-        # Each is told once, and before its children: a shell that first saw its child end would start its next command.
-        others = [pid for pid in _descendants() if pid != child]
-        if job.get("wrapped"):  # a signal to bubblewrap itself would end everything at once
-            _signal(others, signal.SIGTERM)
-        else:
-            _signal([-child, *(pid for pid in others if _group_of(pid) != child)], signal.SIGTERM)
+        _signal(_to_be_told(child, job.get("wrapped", False)), signal.SIGTERM)
         _all_end_within(_GRACE_SECONDS)
     _signal([-child], signal.SIGKILL)
     for _ in range(_ROUNDS):  # they may be forking meanwhile
@@ -112,6 +107,14 @@ def _signal(targets: list[int], number: int) -> None:
             os.kill(target, number)
         except OSError:  # it has just ended
             continue
+
+
+def _to_be_told(child: int, is_wrapped: bool) -> list[int]:
+    """Each once, and before its children: a shell that first saw its child end would start its next command."""
+    others = [pid for pid in _descendants() if pid != child]
+    if is_wrapped:  # a signal to bubblewrap itself would end everything at once
+        return others
+    return [-child, *(pid for pid in others if _group_of(pid) != child)]
 
 
 def _group_of(pid: int) -> int | None:

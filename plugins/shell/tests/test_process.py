@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness_plugin_shell.supervisor import _to_be_told
 
 from harness_host.testing import call
 
@@ -82,11 +83,14 @@ def test_cancelling_a_run_lets_the_command_clean_up_and_ends_it(anywhere, sleepe
     eventually((anywhere.workspace / "cleaned").exists)
 
 
-def test_a_stopped_shell_is_told_before_its_children_and_starts_nothing_more(anywhere):
-    # With so many children, any other order ends one well before the shell hears.
-    children = "for i in $(seq 200); do sleep 100 & done"
-    anywhere(f"trap 'echo told >> log; exit' TERM; {children}; wait -n; echo went on >> log", timeout=2)
-    assert (anywhere.workspace / "log").read_text() == "told\n"
+def test_each_process_is_told_to_stop_once_and_before_its_children():
+    script = "bash -c 'echo $$; setsid bash -c \"echo \\$\\$; read\"; :'; :"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["bash", "-c", script], start_new_session=True, **pipes) as shell:
+        member, deserter = int(shell.stdout.readline()), int(shell.stdout.readline())
+        family = {-shell.pid, shell.pid, member, deserter}
+        plain, wrapped = ([pid for pid in _to_be_told(shell.pid, each) if pid in family] for each in (False, True))
+    assert (plain, wrapped) == ([-shell.pid, deserter], [member, deserter])
 
 
 def test_there_is_no_stdin_and_no_terminal(anywhere):

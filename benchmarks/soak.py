@@ -16,7 +16,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from harness_host import HITLManager, Host, LoopState, SQLiteStore, run_sync
+from harness_host import HITLManager, Host, ReplayedState, SQLiteStore, run_sync
 from harness_host.testing import ModelServer, call
 
 TOOLS = """
@@ -121,7 +121,7 @@ def one_session(seed):
             assert process.returncode in (-9, 0, 3), first_line + errors
             events = run_sync(desk.store.read("s"))
             assert events[: len(known)] == known, "the journal lost an event"
-            state, known, arguments = LoopState.replay(events), events, ["resume", "s"]
+            state, known, arguments = ReplayedState.replay(events), events, ["resume", "s"]
             effects = check(folder, state, server.requests)
             counts["kills"] += state.status == "running"
             if state.status == "completed" and process.returncode == 0:

@@ -1,34 +1,37 @@
 """The public names. Import them from `harness_host`; everything else in the package may change."""
 
 from harness_host.agents.harness import HarnessAgent
+from harness_host.agents.orchestrator import Orchestrator
 from harness_host.agents.pipeline import Agent, Step
 from harness_host.agents.planning import PlanStep
+from harness_host.agents.profile import Profile
 from harness_host.agents.react import PlanAgent, ReActAgent
-from harness_host.agents.runner import Orchestrator, Runner
-from harness_host.agents.stream import Stream
 from harness_host.agents.text_model import TextModel
-from harness_host.journal.calls import AttemptRecord, CallRecord, Outcome, Strategy
-from harness_host.journal.result import OrchestrationResult
-from harness_host.journal.sqlite import SQLiteStore
-from harness_host.journal.state import LoopState
-from harness_host.journal.store import Lease, MemoryStore, SessionInfo, Store, this_process
-from harness_host.loop.agent import BaseAgent
-from harness_host.loop.children import Child
-from harness_host.loop.desk import HITLManager, open_store
-from harness_host.loop.retry import SmartRetry
-from harness_host.loop.rules import RuleEngine
-from harness_host.loop.session import Session
-from harness_host.loop.terminator import Terminator
-from harness_host.loop.turns import OpenSession
-from harness_host.plugins.hookspecs import hookimpl
-from harness_host.plugins.host import Host
-from harness_host.plugins.loader import Plugin
-from harness_host.plugins.settings import Layer, read_config
-from harness_host.records.calling import resolved, run_sync
-from harness_host.records.conditions import Stop, TerminationCondition, TermReason, termination
-from harness_host.records.config import Flag, Limits, LoopConfig, ModelOptions, Options
-from harness_host.records.errors import (
+from harness_host.core.journal.history import SessionHistory
+from harness_host.core.journal.memory import MemoryStore
+from harness_host.core.journal.state import ReplayedState
+from harness_host.core.journal.story import Story, StoryEntry
+from harness_host.core.loop.retry import SmartRetry
+from harness_host.core.loop.run import RunSetup
+from harness_host.core.loop.terminator import Terminator
+from harness_host.core.plugins.host import Host
+from harness_host.core.plugins.loader import Plugin
+from harness_host.core.plugins.settings import read_config
+from harness_host.core.sessions.client import SessionClient
+from harness_host.core.sessions.runner import Runner
+from harness_host.core.sessions.stream import Stream
+from harness_host.core.sessions.turns import OpenSession
+from harness_host.core.spec import events
+from harness_host.core.spec.attachments import Attachment
+from harness_host.core.spec.calls import AttemptRecord, CallRecord, Outcome, Strategy
+from harness_host.core.spec.checks import Check, rule
+from harness_host.core.spec.conditions import Stop, TerminationCondition, termination
+from harness_host.core.spec.config import Limits, LoopConfig, ModelOptions
+from harness_host.core.spec.endings import TermReason
+from harness_host.core.spec.errors import (
     HarnessError,
+    NoSuchSession,
+    OutcomeUnknown,
     SessionBusy,
     SessionWaiting,
     SetupError,
@@ -36,20 +39,18 @@ from harness_host.records.errors import (
     StoreError,
     ToolError,
     TransientError,
-    suggest,
+    refuse_unknown,
 )
-from harness_host.records.events import FORMAT, DeadLetter, Decision, Event, HITLRequest
-from harness_host.records.extensions import (
-    Command,
-    ContextProvider,
-    Diagnostic,
-    Middleware,
-    Observer,
-    Service,
-    StoreProvider,
-)
-from harness_host.records.failures import ErrorCategory, Failure, ModelError, RetryClassifier, retry_classifier
-from harness_host.records.messages import (
+from harness_host.core.spec.events import FORMAT, Event, EventType
+from harness_host.core.spec.extensions import Diagnostic, Middleware, Observer, Service, StoreProvider
+from harness_host.core.spec.failures import ErrorCategory, Failure, ModelError, RetryClassifier, retry_classifier
+from harness_host.core.spec.history import History, PastCall
+from harness_host.core.spec.hooks import hookimpl, hookspec
+from harness_host.core.spec.host import HostView, Layer
+from harness_host.core.spec.humans import DeadLetter, Decision, HITLRequest
+from harness_host.core.spec.keys import Key
+from harness_host.core.spec.messages import (
+    Document,
     Image,
     Message,
     Model,
@@ -61,22 +62,64 @@ from harness_host.records.messages import (
     Usage,
     unpaired,
 )
-from harness_host.records.rules import Ask, Check, Fail, Finding, Pass, Rule, Unchecked, Verdict, Warn, rule
-from harness_host.records.text import as_text, digest, from_json, json_values, printable, shorten, to_json
-from harness_host.records.threads import in_thread
-from harness_host.records.tools import EFFECTS, Action, Tool, ToolRegistry, ToolResult, tool
-from harness_host.records.workspace import SECRET_FILES, CommandResult, Executor, FileStore, is_secret_file
+from harness_host.core.spec.options import Flag, Options
+from harness_host.core.spec.result import OrchestrationResult
+from harness_host.core.spec.rules import Ask, Fail, Finding, Pass, Rule, RuleSource, Unchecked, Verdict, Warn
+from harness_host.core.spec.session import BaseAgent, BoundAgent, Child, Command, ContextProvider, Session
+from harness_host.core.spec.state import LoopState
+from harness_host.core.spec.store import Lease, SessionInfo, Store, this_process
+from harness_host.core.spec.tools import EFFECTS, Action, Tool, ToolAdapter, ToolRegistry, ToolResult, tool
+from harness_host.core.spec.workspace import (
+    CHANGES,
+    EXECUTOR,
+    FILES,
+    PATH_LIMITS,
+    SECRET_FILES,
+    Change,
+    ChangeLog,
+    CommandResult,
+    Executor,
+    FileStore,
+    PathLimits,
+    is_secret_file,
+)
+from harness_host.core.util.calling import resolved, run_sync
+from harness_host.core.util.globs import Globs
+from harness_host.core.util.spelling import near_miss, suggest
+from harness_host.core.util.text import (
+    as_text,
+    counted,
+    digest,
+    from_json,
+    head_and_tail,
+    json_values,
+    printable,
+    shorten,
+    to_json,
+)
+from harness_host.core.util.threads import in_thread
+from harness_host.core.verifier import RuleEngine, Verifier
+from harness_host.stores.sqlite import SQLiteStore
+from harness_host.stores.urls import HITLManager, open_store
 
 __all__ = [
+    "CHANGES",
     "EFFECTS",
+    "EXECUTOR",
+    "FILES",
     "FORMAT",
+    "PATH_LIMITS",
     "SECRET_FILES",
     "Action",
     "Agent",
     "Ask",
+    "Attachment",
     "AttemptRecord",
     "BaseAgent",
+    "BoundAgent",
     "CallRecord",
+    "Change",
+    "ChangeLog",
     "Check",
     "Child",
     "Command",
@@ -85,20 +128,26 @@ __all__ = [
     "DeadLetter",
     "Decision",
     "Diagnostic",
+    "Document",
     "ErrorCategory",
     "Event",
+    "EventType",
     "Executor",
     "Fail",
     "Failure",
     "FileStore",
     "Finding",
     "Flag",
+    "Globs",
     "HITLManager",
     "HITLRequest",
     "HarnessAgent",
     "HarnessError",
+    "History",
     "Host",
+    "HostView",
     "Image",
+    "Key",
     "Layer",
     "Lease",
     "Limits",
@@ -113,25 +162,35 @@ __all__ = [
     "ModelProvider",
     "ModelReply",
     "ModelRequest",
+    "NoSuchSession",
     "Observer",
     "OpenSession",
     "Options",
     "OrchestrationResult",
     "Orchestrator",
     "Outcome",
+    "OutcomeUnknown",
     "Pass",
+    "PastCall",
+    "PathLimits",
     "PlanAgent",
     "PlanStep",
     "Plugin",
+    "Profile",
     "ReActAgent",
+    "ReplayedState",
     "RetryClassifier",
     "Rule",
     "RuleEngine",
+    "RuleSource",
+    "RunSetup",
     "Runner",
     "SQLiteStore",
     "Service",
     "Session",
     "SessionBusy",
+    "SessionClient",
+    "SessionHistory",
     "SessionInfo",
     "SessionWaiting",
     "SetupError",
@@ -142,6 +201,8 @@ __all__ = [
     "Store",
     "StoreError",
     "StoreProvider",
+    "Story",
+    "StoryEntry",
     "Strategy",
     "Stream",
     "TermReason",
@@ -149,6 +210,7 @@ __all__ = [
     "Terminator",
     "TextModel",
     "Tool",
+    "ToolAdapter",
     "ToolCall",
     "ToolError",
     "ToolRegistry",
@@ -158,17 +220,24 @@ __all__ = [
     "Unchecked",
     "Usage",
     "Verdict",
+    "Verifier",
     "Warn",
     "as_text",
+    "counted",
     "digest",
+    "events",
     "from_json",
+    "head_and_tail",
     "hookimpl",
+    "hookspec",
     "in_thread",
     "is_secret_file",
     "json_values",
+    "near_miss",
     "open_store",
     "printable",
     "read_config",
+    "refuse_unknown",
     "resolved",
     "retry_classifier",
     "rule",

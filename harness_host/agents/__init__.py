@@ -1,1 +1,1 @@
-"""The kinds of agent, and the two ways to run them."""
+"""The kinds of agent, and the profile that builds one from options and files."""

@@ -11,13 +11,12 @@ from pydantic import Field, field_validator
 from harness_host.agents.harness import HarnessAgent
 from harness_host.agents.pipeline import Agent, Step
 from harness_host.agents.react import PlanAgent, ReActAgent
-from harness_host.loop.agent import BaseAgent
-from harness_host.plugins.host import Host
-from harness_host.plugins.settings import HostSettings, Layer, combine, parse_toml
-from harness_host.records.config import Options
-from harness_host.records.errors import SetupError, describe
-
-_GUARDS = ("approval", "mode")
+from harness_host.core.plugins.host import Host
+from harness_host.core.plugins.settings import combine, parse_toml
+from harness_host.core.spec.errors import SetupError, describe
+from harness_host.core.spec.host import HostSettings, Layer
+from harness_host.core.spec.options import Options
+from harness_host.core.spec.session import BaseAgent
 
 
 class FlowStep(Options):
@@ -88,15 +87,17 @@ class Flow:
             "providers": [self._named(name) for name in spec.providers],
         }
         if spec.kind == "pipeline":
-            for key in {"instructions", "model", "max_steps"} & spec.model_fields_set:
+            if keys := {"instructions", "model", "max_steps"} & spec.model_fields_set:
                 raise SetupError(
-                    f'In {self.path}, agent {spec.name} is a pipeline and has no {key}. Set kind = "react".'
+                    f'In {self.path}, agent {spec.name} is a pipeline and has no {min(keys)}. Set kind = "react".'
                 )
             return Agent(**options)
         options |= {"model": spec.model, "max_steps": spec.max_steps, "system_prompt": spec.instructions}
         if spec.kind == "harness":
             return HarnessAgent(host=host, **shared, **options)
-        options["providers"] += (name for name in _GUARDS if name in host.providers and name not in spec.providers)
+        options["providers"] += (
+            name for name, each in host.providers.items() if each.guards and name not in spec.providers
+        )
         return (PlanAgent if spec.kind == "plan" else ReActAgent)(**options)
 
     def _named(self, name: str) -> Any:

@@ -1,25 +1,26 @@
 """The agent with everything that is installed."""
 
-import inspect
-from collections.abc import Iterable
+import copy
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack, cast
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
+from typing_extensions import TypeForm
 
+from harness_host.agents.options import AgentOptions, SetupOptions, adapted, make_setup
+from harness_host.agents.output import OutputForm, OutputProvider
+from harness_host.agents.pipeline import Fallbacks
 from harness_host.agents.react import ReActAgent
-from harness_host.agents.runner import Runner, make_runtime
-from harness_host.journal.result import OrchestrationResult
-from harness_host.loop.agent import ToolLike
-from harness_host.loop.session import Session
-from harness_host.plugins.host import Host
-from harness_host.records.errors import SetupError, ToolError, suggest
-from harness_host.records.extensions import ContextProvider
-from harness_host.records.messages import Model
-from harness_host.records.rules import Check, Fail, Rule
-from harness_host.records.text import as_text, json_values, to_json
-from harness_host.records.tools import Tool, tool
+from harness_host.core.sessions.runner import Runner
+from harness_host.core.spec.config import ModelOptions
+from harness_host.core.spec.errors import SetupError, ToolError, refuse_unknown
+from harness_host.core.spec.host import HostView
+from harness_host.core.spec.messages import Model
+from harness_host.core.spec.result import Output
+from harness_host.core.spec.session import BaseAgent, ContextProvider, Session
+from harness_host.core.spec.tools import Tool, as_tool, tool
+from harness_host.core.util.text import as_text
 
 DEFAULT_INSTRUCTIONS = """\
 Think before you act, and split a large task into parts. Use tools to get facts and to check your results.
@@ -28,8 +29,18 @@ If something fails, change your approach. End with a short summary that answers 
 # Given the longer text, a 1.7B model repeats its first call instead of answering.
 LEAN_INSTRUCTIONS = "Use tools to get facts and to make changes. Then answer the task in plain words."
 
-_RUNTIME_OPTIONS = inspect.signature(make_runtime).parameters.keys()
-_AGENT_OPTIONS = {"rules", "providers", "description", *inspect.signature(ReActAgent).parameters} - {"options"}
+
+class HarnessOptions(AgentOptions, SetupOptions, total=False):
+    system_prompt: str  # as `instructions`
+    llm_call: Callable[[str], str | Awaitable[str]] | None
+    base_url: str | None
+    max_steps: int | None
+    model_options: ModelOptions | Mapping[str, Any] | None
+    context_window: int | None
+    tool_fallbacks: Fallbacks | None
+
+
+_OWN_OPTIONS = ("model", "tools", "instructions", "harness_instructions", "output_type", "use", "name", "id")
 
 
 @tool(effects=[], lean=False)
@@ -43,34 +54,7 @@ async def read_result(id: str, offset: int, session: Session) -> str:
     return whole[start:end] + (f"\n[{len(whole) - end:,} more from offset={end}]" if end < len(whole) else "")
 
 
-class OutputRule(Rule):
-    """The answer is JSON that fits the agent's `output_type`."""
-
-    name, on, root_only = "output_type", "answer", True
-
-    def __init__(self, model: type[BaseModel]) -> None:
-        if not (isinstance(model, type) and issubclass(model, BaseModel)):
-            raise SetupError(f"`output_type` is a pydantic model, and not {model!r}. Wrap other types in `RootModel`.")
-        self._model = model
-
-    def parse(self, text: str) -> BaseModel:
-        candidates = [to_json(value) for value in json_values(text)] or [text]
-        for candidate in reversed(candidates[:-1]):
-            with suppress(ValidationError):
-                self._model.model_validate_json(candidate)
-                candidates = [text]  # an earlier value fits too, so which one is meant is not known
-        return self._model.model_validate_json(candidates[-1])
-
-    def check(self, check: Check) -> Fail | None:
-        try:
-            self.parse(check.value)
-        except ValidationError as error:
-            problems = (f"{'.'.join(map(str, e['loc'])) or 'the answer'}: {e['msg']}" for e in error.errors()[:10])
-            return Fail(f"Answer with one JSON value that fits the schema. {'; '.join(problems)}")
-        return None
-
-
-class HarnessAgent(ReActAgent, Runner):
+class HarnessAgent(ReActAgent, Runner[Output]):
     """A `ReActAgent` with every installed tool and provider, which runs itself.
 
     Args:
@@ -78,73 +62,86 @@ class HarnessAgent(ReActAgent, Runner):
         tools: Added to the installed ones. One with an installed tool's name replaces it.
         instructions: Added to the default instructions.
         harness_instructions: Replaces the default instructions.
-        output_type: The answer must be JSON that fits this model. The result has it as `output`.
+        output_type: Any type that pydantic takes. The answer must be JSON that fits, and the result has it as `output`.
+        use: Take tools and providers from only these plugins. Every installed rule, and approval, still applies.
         id: Identifies the agent in telemetry; by default, its name.
-        **options: Those of `ReActAgent` for the agent, and those of `make_runtime` for its runs.
     """
-
-    has_everything = True
 
     def __init__(
         self,
         model: Model | str | None = None,
         *,
-        tools: Iterable[ToolLike] = (),
+        tools: Iterable[Any] = (),
         instructions: str = "",
         harness_instructions: str | None = None,
-        output_type: type[BaseModel] | None = None,
+        output_type: TypeForm[Output] | None = None,
+        use: Collection[str] | None = None,
         name: str = "harness",
         id: str | None = None,
-        **options: Any,
+        **options: Unpack[HarnessOptions],
     ) -> None:
-        known = {*_RUNTIME_OPTIONS, *_AGENT_OPTIONS, *inspect.signature(HarnessAgent).parameters}
-        for key in options.keys() - known:
-            raise SetupError(f"HarnessAgent has no option {key!r}. {suggest(key, known)}")
-        self.runtime = make_runtime(**{key: options.pop(key) for key in options.keys() & _RUNTIME_OPTIONS})
-        self._harness_instructions = harness_instructions
-        parts = [self.host.settings.instructions, instructions, options.pop("system_prompt", "")]
-        super().__init__(name, tools, "\n\n".join(filter(None, parts)), model=model, **options)
-        self.id, self.agents, self.output_type = id or name, [self], output_type
-        self._output = OutputRule(output_type) if output_type else None
-        if self._output:
-            self.rules.append(self._output)
+        refuse_unknown("HarnessAgent has no option", options, {*HarnessOptions.__annotations__, *_OWN_OPTIONS})
+        own: dict[str, Any] = dict(options)
+        setup = make_setup(cast(SetupOptions, {key: own.pop(key) for key in own.keys() & SetupOptions.__annotations__}))
+        Runner.__init__(self, [self], setup)
+        parts = [self.host.settings.instructions, instructions, own.pop("system_prompt", "")]
+        prompt = "\n\n".join(filter(None, parts))
+        ReActAgent.__init__(self, name, [adapted(each, self.host) for each in tools], prompt, model=model, **own)
+        self.id, self._harness_instructions = id or name, harness_instructions
+        self._use = [use] if isinstance(use, str) else use
+        refuse_unknown("`use` names no installed plugin:", self._use or (), self.host.plugins)
+        self.has_everything = use is None
+        self._set_output(output_type)
 
-    def choose_model(self, host: Host) -> Model:
+    def _set_output(self, output_type: Any) -> None:
+        self._form = None if output_type is None else OutputForm(output_type)
+        self.output_type, self.output_schema = output_type, self._form.schema if self._form else None
+
+    def agents_for_one_run(self, model: Model | str | None, tools: list[Any], output_type: Any) -> Sequence[BaseAgent]:
+        varied = copy.copy(self)
+        added = [each if isinstance(each, str) else as_tool(adapted(each, self.host)) for each in tools]
+        varied.for_turn = [each if isinstance(each, str) else each.name for each in added]
+        varied.tools = [*added, *(each for each in self.tools if getattr(each, "name", each) not in varied.for_turn)]
+        if model:
+            varied.use_model(model)
+        if output_type is not None:
+            varied._set_output(output_type)
+        return [varied]
+
+    def choose_model(self, host: HostView) -> Model:
         return super().choose_model(self.host if self.model or self.host.settings.model else host)
 
     def choose_providers(self, session: Session) -> list[ContextProvider]:
-        return list(dict.fromkeys([*session.host.providers.values(), *super().choose_providers(session)]))
+        installed = [each for each in session.host.providers.values() if each.guards or self._uses(each.plugin)]
+        providers = list(dict.fromkeys([*installed, *super().choose_providers(session)]))
+        conversation = session.state.conversations.get(self.name)
+        had_form = conversation and OutputProvider.was_told(conversation.notes)
+        return [*providers, OutputProvider(self._form)] if self._form or had_form else providers
 
     def choose_tools(self, session: Session) -> list[Tool]:
         own = super().choose_tools(session)
-        usable = (
-            each
-            for each in (*session.host.tools.values(), read_result)
-            if (each.lean or not session.lean) and all(session.service(name) is not None for name in each.needs)
-        )
+        installed = [*(each for each in session.host.tools.values() if self._uses(each.plugin)), read_result]
+        usable = (each for each in installed if all(session.service(name) is not None for name in each.needs))
         return [*own, *(each for each in usable if all(each.name != other.name for other in own))]
+
+    def _uses(self, plugin: str) -> bool:
+        return self._use is None or plugin in self._use
 
     def instructions(self, session: Session) -> str:
         default = LEAN_INSTRUCTIONS if session.lean else DEFAULT_INSTRUCTIONS
         opening = default if self._harness_instructions is None else self._harness_instructions
-        parts = [opening, self.system_prompt, _workspace_instructions(session)]
-        if self.output_type and not session.parent:
-            parts.append(
-                f"Give your final answer as JSON with this schema: {to_json(self.output_type.model_json_schema())}"
-            )
-        return "\n\n".join(filter(None, parts))
+        return "\n\n".join(filter(None, [opening, self.system_prompt, _workspace_instructions(session)]))
 
     def answer_data(self, session: Session, text: str) -> Any:
         with suppress(ValidationError):
-            if self._output and not session.parent:
-                return self._output.parse(text).model_dump(mode="json", by_alias=True)
+            if self._form and not session.parent:
+                return self._form.adapter.dump_python(self._form.parse(text), mode="json", by_alias=True)
         return text
 
-    def _finished(self, result: OrchestrationResult) -> OrchestrationResult:
+    def output(self, answer: str) -> Any:
         with suppress(ValidationError):  # possible only if the settings have switched the rule off
-            if self._output and result.answer is not None:
-                return replace(result, output=self._output.parse(result.answer))
-        return result
+            return self._form.parse(answer) if self._form else None
+        return None
 
 
 def _workspace_instructions(session: Session) -> str:

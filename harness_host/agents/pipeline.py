@@ -2,19 +2,18 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, Unpack
 
+from harness_host.agents.options import AgentOptions, adapted
 from harness_host.agents.templates import fill
-from harness_host.journal.calls import CallRecord, Outcome, Strategy
-from harness_host.loop import human, verify
-from harness_host.loop.agent import Answer, BaseAgent, PlannedCall, ToolLike
-from harness_host.loop.halt import Halt
-from harness_host.loop.outcomes import close_letters
-from harness_host.loop.session import Session
-from harness_host.records.conditions import TermReason
-from harness_host.records.errors import SetupError, suggest
-from harness_host.records.text import as_text, digest
-from harness_host.records.tools import Tool, as_tool
+from harness_host.core.spec.calls import CallRecord, Outcome, Strategy
+from harness_host.core.spec.endings import TermReason
+from harness_host.core.spec.errors import SetupError, refuse_unknown
+from harness_host.core.spec.moves import Answer, Defeat, Move, PlannedCall
+from harness_host.core.spec.rules import list_failures
+from harness_host.core.spec.session import BaseAgent, Session, ToolLike
+from harness_host.core.spec.tools import Tool, as_tool
+from harness_host.core.util.text import as_text, digest
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Step:
     @classmethod
     def of(cls, given: "Step | ToolLike") -> "Step":
         step = given if isinstance(given, Step) else cls(given)
-        return cls(step.tool if isinstance(step.tool, str) else as_tool(step.tool), step.arguments)
+        return cls(step.tool if isinstance(step.tool, str) else as_tool(adapted(step.tool)), step.arguments)
 
     @property
     def name(self) -> str:
@@ -42,8 +41,7 @@ Fallbacks = Mapping[str, Step | ToolLike | Sequence[Step | ToolLike]]
 
 
 def fallback_steps(fallbacks: Fallbacks | None, names: Iterable[str]) -> dict[str, list[Step]]:
-    for name in (fallbacks or {}).keys() - set(names):
-        raise SetupError(f"There is a fallback for {name!r}, which is not one of the tools. {suggest(name, names)}")
+    refuse_unknown("There is a fallback for a tool that the agent lacks:", fallbacks or (), set(names))
     listed = {name: each if isinstance(each, list | tuple) else [each] for name, each in (fallbacks or {}).items()}
     return {name: [Step.of(each) for each in steps] for name, steps in listed.items()}  # type: ignore[arg-type]
 
@@ -69,7 +67,7 @@ class Agent(BaseAgent):
         tools: Iterable[Step | ToolLike],
         system_prompt: str = "",
         tool_fallbacks: Fallbacks | None = None,
-        **options: Any,
+        **options: Unpack[AgentOptions],
     ) -> None:
         steps = [Step.of(each) for each in tools]
         self.fallbacks = fallback_steps(tool_fallbacks, [step.name for step in steps])
@@ -84,14 +82,14 @@ class Agent(BaseAgent):
         super().__init__(name, distinct_tools([*steps, *spares]), system_prompt, **options)
         self.fallback_names = {key: [spare.name for spare in each] for key, each in self.fallbacks.items()}
 
-    async def decide(self, session: Session) -> Answer | Sequence[PlannedCall]:
+    async def decide(self, session: Session) -> Move:
         last_success: CallRecord | None = None
         for position, step in zip(self.positions, self.steps, strict=True):
             tries = session.state.stage.plan_calls.get(position, [])
             if tries and tries[-1].outcome == Outcome.OK:
                 last_success = tries[-1]
-            elif call := await self._next_try(session, position, step, tries, last_success):
-                return [call]
+            elif move := await self._next_try(session, position, step, tries, last_success):
+                return [move] if isinstance(move, PlannedCall) else move
         if last_success is None:
             return Answer("", None)
         shown_whole = last_success.whole_text is None and len(last_success.text) <= session.limits.result_characters
@@ -100,7 +98,7 @@ class Agent(BaseAgent):
 
     async def _next_try(
         self, session: Session, position: str, step: Step, tries: list[CallRecord], before: CallRecord | None
-    ) -> PlannedCall | None:
+    ) -> PlannedCall | Defeat | None:
         """The call that this step needs next, or `None` if a human has skipped it."""
         options = [step, *self._fallbacks_of(step.name)]
 
@@ -120,10 +118,10 @@ class Agent(BaseAgent):
         # After an unknown outcome, a fallback could do the same thing a second time.
         if last.outcome not in (Outcome.UNKNOWN, Outcome.DENIED) and last.option + 1 < len(options):
             return call(last.option + 1, Strategy.FALLBACK)
-        if await _ask_after_failure(session, last, tries) == "retry":
+        choice = await _after_failure(session, tries)
+        if choice == "retry":
             return call(last.option if last.outcome == Outcome.UNKNOWN else 0, Strategy.MANUAL)
-        await close_letters(session, last, "A human skipped the step.")
-        return None
+        return choice if isinstance(choice, Defeat) else None
 
     def _fallbacks_of(self, name: str) -> list[Step]:
         """The step's fallbacks, and then theirs."""
@@ -144,16 +142,10 @@ def _arguments(session: Session, step: Step, before: CallRecord | None) -> dict[
     return {key: value for key, value in offered.items() if parameters.accepts(key)} | own
 
 
-async def _ask_after_failure(session: Session, last: CallRecord, tries: list[CallRecord]) -> str:
+async def _after_failure(session: Session, tries: list[CallRecord]) -> Literal["retry", "skip"] | Defeat:
+    last = tries[-1]
     rejections = [finding for each in tries for finding in each.findings if finding.failed]
     if last.outcome in (Outcome.REJECTED, Outcome.BLOCKED) or (rejections and last.outcome == Outcome.INVALID):
-        raise verify.failed(rejections)
-    message = f"{last.tool} did not succeed. {last.error}"
-    reachable = session.root.human or session.runtime.answerable or last.outcome == Outcome.UNKNOWN
-    if not (session.config.enable_hitl and reachable) or last.outcome in (Outcome.INVALID, Outcome.DENIED):
-        raise Halt("failed", TermReason.TOOL_FAILED, message)
-    fields = {"message": message, "call": last.id, "tool": last.tool, "arguments": last.arguments}
-    decision = await human.ask(
-        session, ("failure", last.id), kind="failure", choices=["retry", "skip", "abort"], **fields
-    )
-    return decision.choice
+        return Defeat(TermReason.VERIFICATION_FAILED, list_failures(rejections))
+    choice = None if last.outcome in (Outcome.INVALID, Outcome.DENIED) else await session.ask_about_failure(last)
+    return choice or Defeat(TermReason.TOOL_FAILED, f"{last.tool} did not succeed. {last.error}")

@@ -8,17 +8,21 @@ from pydantic import AliasChoices, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from harness_host.agents.templates import fill, names_in
-from harness_host.journal.calls import Outcome
-from harness_host.loop.agent import PlannedCall
-from harness_host.loop.session import Session
-from harness_host.records.config import Options
-from harness_host.records.errors import ToolError, suggest
-from harness_host.records.extensions import ContextProvider
-from harness_host.records.rules import Check, Fail, Rule, rule
-from harness_host.records.tools import Tool, tool
+from harness_host.core.spec import events
+from harness_host.core.spec.calls import Outcome
+from harness_host.core.spec.checks import Check, rule
+from harness_host.core.spec.errors import ToolError
+from harness_host.core.spec.moves import PlannedCall, PlanReport
+from harness_host.core.spec.options import Options
+from harness_host.core.spec.rules import Fail, Rule
+from harness_host.core.spec.session import ContextProvider, Session
+from harness_host.core.spec.tools import Tool, tool
+from harness_host.core.util.spelling import suggest
 
 
 class PlanStep(Options, extra="ignore"):
+    """One step of a plan: a tool, its arguments, and the steps that must come first."""
+
     step: int = Field(default=0, validation_alias=AliasChoices("step", "id"), description="Its number, from 1.")
     tool_name: str = Field(validation_alias=AliasChoices("tool_name", "tool"))
     params: dict[str, Any] = Field(default={}, validation_alias=AliasChoices("params", "arguments", "args"))
@@ -36,14 +40,14 @@ async def submit_plan(steps: list[PlanStep], session: Session) -> str:
     needs = {step["step"]: step["depends_on"] for step in checked}
     if len(needs) < len(checked):
         raise ToolError("Two steps have the same number.")
-    for number, missing in ((number, set(others) - needs.keys()) for number, others in needs.items()):
-        if missing:
+    for number, others in needs.items():
+        if missing := set(others) - needs.keys():
             raise ToolError(f"Step {number} depends on step {min(missing)}, which is not in the plan.")
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:
         raise ToolError(f"These steps depend on each other in a circle: {error.args[1]}.") from None
-    session.journal.add("plan_made", {"steps": checked})
+    session.append(events.PLAN_MADE, events.PlanMade(steps=checked))
     return "The plan is accepted."
 
 
@@ -63,13 +67,13 @@ def _checked(session: Session, step: PlanStep, number: int) -> dict[str, Any]:
 @rule(on="tool_call")
 async def plan_first(check: Check, session: Session) -> Fail | None:
     """No tool runs before there is a plan."""
-    in_charge = session.equipment.providers.count(PLANNING) and session.call.position is None
+    in_charge = PLANNING in session.providers and session.call.position is None
     if in_charge and check.tool != "submit_plan" and session.state.stage.plan is None:
         return Fail("Call submit_plan first.")
     return None
 
 
-@rule(on="answer")
+@rule(on="answer", verifies=False)
 async def plan_done(check: Check, session: Session) -> Fail | None:
     """The answer comes after a plan whose steps all succeeded."""
     if session.state.stage.plan is None:
@@ -80,7 +84,7 @@ async def plan_done(check: Check, session: Session) -> Fail | None:
 
 
 class _Planning(ContextProvider):
-    name = "planning"
+    name, inherited = "planning", False
 
     def instructions(self, session: Session) -> str:
         return (
@@ -98,7 +102,7 @@ class _Planning(ContextProvider):
 PLANNING = _Planning()
 
 
-def advance(session: Session) -> list[PlannedCall] | None:
+def advance(session: Session) -> list[PlannedCall] | PlanReport | None:
     """The calls whose turn has come. When there are none, the model is told how the plan went."""
     stage = session.state.stage
     if not stage.plan or stage.plan_reported:
@@ -117,8 +121,7 @@ def advance(session: Session) -> list[PlannedCall] | None:
         at = str(step["step"])
         result = stage.plan_calls[at][-1].to_message().text if at in stage.plan_calls else ""
         lines.append(f"Step {at} ({step['tool_name']}) {statuses[at]}: {result}".removesuffix(": "))
-    session.journal.add("message", {"source": "feedback", "text": "\n".join(lines), "reports_plan": True})
-    return None
+    return PlanReport("\n".join(lines))
 
 
 def _call(step: dict[str, Any], results: dict[str, Any], key: str | None) -> PlannedCall:

@@ -1,20 +1,20 @@
 """The agents in which a model decides."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Unpack
 
+from harness_host.agents.options import AgentOptions
 from harness_host.agents.pipeline import Fallbacks, Step, distinct_tools, fallback_steps
 from harness_host.agents.planning import PLANNING, PlanStep, advance
 from harness_host.agents.text_model import TextModel
-from harness_host.journal.result import OrchestrationResult
-from harness_host.loop.agent import BaseAgent, PlannedCall, ToolLike
-from harness_host.loop.session import Session
-from harness_host.plugins.host import Host
-from harness_host.plugins.settings import Layer, combine
-from harness_host.records.config import ModelOptions
-from harness_host.records.errors import SetupError
-from harness_host.records.extensions import ContextProvider
-from harness_host.records.messages import Model
+from harness_host.core.plugins.settings import combine
+from harness_host.core.spec.config import ModelOptions
+from harness_host.core.spec.errors import SetupError
+from harness_host.core.spec.host import HostView, Layer
+from harness_host.core.spec.messages import Model
+from harness_host.core.spec.moves import Move
+from harness_host.core.spec.result import OrchestrationResult
+from harness_host.core.spec.session import BaseAgent, ContextProvider, Session
 
 
 class ReActAgent(BaseAgent):
@@ -29,7 +29,7 @@ class ReActAgent(BaseAgent):
     def __init__(
         self,
         name: str,
-        tools: Iterable[ToolLike] = (),
+        tools: Iterable[Any] = (),
         system_prompt: str = "",
         *,
         model: Model | str | None = None,
@@ -39,7 +39,7 @@ class ReActAgent(BaseAgent):
         model_options: ModelOptions | Mapping[str, Any] | None = None,
         context_window: int | None = None,
         tool_fallbacks: Fallbacks | None = None,
-        **options: Any,
+        **options: Unpack[AgentOptions],
     ) -> None:
         if model and llm_call:
             raise SetupError(f"Agent {name} has both `model` and `llm_call`. Give one.")
@@ -57,9 +57,15 @@ class ReActAgent(BaseAgent):
         if isinstance(model_options, Mapping):
             model_options = combine(ModelOptions, [Layer("the arguments", model_options)], prefix=["model_options"])
         self.model_options = model_options
-        self._chosen: tuple[Host, Model] | None = None
+        self._chosen: tuple[HostView, Model] | None = None
 
-    def choose_model(self, host: Host) -> Model:
+    def use_model(self, model: Model | str) -> None:
+        """Replace the model. The address and the window were the old one's, unless the provider is the same."""
+        if str(model).partition(":")[0] != str(self.model).partition(":")[0]:
+            self.base_url = None
+        self.model, self.context_window, self._chosen = model, None, None
+
+    def choose_model(self, host: HostView) -> Model:
         if isinstance(self.model, Model):
             return self.model
         if not self._chosen or self._chosen[0] is not host:  # kept, so that runs share its connections
@@ -67,9 +73,10 @@ class ReActAgent(BaseAgent):
         return self._chosen[1]
 
     def choose_providers(self, session: Session) -> list[ContextProvider]:
-        return super().choose_providers(session) + [PLANNING] * (self.plans or session.config.enable_plan_agent)
+        providers = super().choose_providers(session)
+        return [*providers, PLANNING] if self.plans or session.config.enable_plan_agent else providers
 
-    async def decide(self, session: Session) -> Sequence[PlannedCall] | None:
+    async def decide(self, session: Session) -> Move | None:
         return advance(session)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness_host.records.text import as_text
+from harness_host.core.util.text import as_text
 
 _REFERENCE = re.compile(r"\{\{\s*(\w+(?:\.[\w-]+)*)\s*\}\}")
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from harness_host.records.calling import call
-from harness_host.records.failures import ErrorCategory, Failure, ModelError
-from harness_host.records.messages import Message, Model, ModelReply, ModelRequest, ToolCall, ToolSpec
-from harness_host.records.text import as_text, from_json, json_values, to_json
+from harness_host.core.spec.failures import ErrorCategory, Failure, ModelError
+from harness_host.core.spec.messages import Message, Model, ModelReply, ModelRequest, ToolCall, ToolSpec
+from harness_host.core.util.calling import call
+from harness_host.core.util.text import as_text, from_json, json_values, to_json
 
 _FORM = """Reply with one JSON object and nothing else. To use a tool:
 {"thought": "why", "action": "TOOL_NAME", "action_input": {"parameter": "value"}}
@@ -19,6 +19,8 @@ _LABEL = re.compile(
 
 
 class TextModel(Model):
+    """A `Model` made of any function from a prompt to a reply. It is asked to write its tool calls as JSON."""
+
     provider = "llm_call"
 
     def __init__(self, function: Callable[[str], str | Awaitable[str]]) -> None:
@@ -53,7 +55,10 @@ def read_reply(text: str, tools: tuple[ToolSpec, ...]) -> ModelReply:
     if not text.lstrip().startswith("{"):
         visible = re.sub(r"(?is)\A.*?</think(?:ing)?>|<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", "", text)
     thought, action, given = _first_action(visible, any(tool.name == "submit_plan" for tool in tools))
-    if action and re.fullmatch(r"final[ _]?answer", action, re.I) and given not in (None, "", {}):
+    is_final = action and re.fullmatch(r"final[ _]?answer", action, re.I)
+    if is_final and given in (None, "", {}):  # harnessloop's form has the answer in the thought
+        given = thought.strip()
+    if is_final and given != "":
         sole = next(iter(given.values())) if isinstance(given, dict) and given.keys() == {"answer"} else given
         return ModelReply(Message("assistant", as_text(sole), provider_data={"written": visible.strip()}), data=given)
     if not action or action.lower().startswith("final"):

@@ -5,7 +5,9 @@ from harness_host.cli.installation import install_command
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import RunCommand, json_option, place_options, run_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.cli.run import conclude, context_pair, interruptible, task_text
+from harness_host.cli.run import conclude, context_pair
+from harness_host.cli.signals import interruptible
+from harness_host.cli.stdin import task_text
 
 __all__ = [
     "Display",

@@ -8,12 +8,13 @@ from harness_host.cli.display import Display
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import json_option, place_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.cli.run import allow_changes_option, how_to_continue, interruptible, stored_launch
-from harness_host.journal.calls import CallRecord, Outcome
-from harness_host.loop.desk import HITLManager, lineage
-from harness_host.records.calling import run_sync
-from harness_host.records.errors import SetupError
-from harness_host.records.text import shorten, to_json
+from harness_host.cli.run import allow_changes_option, how_to_continue, stored_launch
+from harness_host.cli.signals import interruptible
+from harness_host.core.sessions.client import SessionClient
+from harness_host.core.spec.calls import CallRecord, Outcome
+from harness_host.core.spec.errors import SetupError
+from harness_host.core.util.calling import run_sync
+from harness_host.core.util.text import shorten, to_json
 
 session_option = click.option("--session", metavar="NAME", help="Only this session's.")
 
@@ -24,7 +25,7 @@ session_option = click.option("--session", metavar="NAME", help="Only this sessi
 @place_options
 def pending(launch: Launch, session: str | None, as_json: bool) -> None:
     """List the requests that wait for a human."""
-    requests = HITLManager(launch.store).pending(session)
+    requests = SessionClient(launch.store).pending(session)
     if as_json:
         return print_json(requests)
     for request in requests:
@@ -42,7 +43,7 @@ def pending(launch: Launch, session: str | None, as_json: bool) -> None:
 @place_options
 def decide(launch: Launch, request: str, choice: str, as_json: bool, **details: Any) -> None:
     """Record a decision. `harness resume` then continues the session."""
-    decided = launch.desk.decide(request, choice, **details)
+    decided = launch.sessions.decide(request, choice, **details)
     if as_json:
         print_json({"id": decided.id, "session": decided.session, "choice": choice})
     header = run_sync(launch.store.read(decided.session))[0].data
@@ -62,7 +63,7 @@ def dead_letters(
 ) -> None:
     """List calls that failed for good or whose outcome is unknown; retry or close one."""
     if action == "list":
-        letters = HITLManager(launch.store).dead_letters(session)
+        letters = SessionClient(launch.store).dead_letters(session)
         if as_json:
             return print_json(letters)
         rows = (
@@ -83,7 +84,7 @@ def dead_letters(
     if id is None:
         raise SetupError(f"Name the dead letter: harness dead-letters {action} ID")
     if action == "close":
-        launch.desk.close_dead_letter(id, note)
+        launch.sessions.close_dead_letter(id, note)
         return print_json({"id": id, "closed": True}) if as_json else say("Closed.", err=True)
     call = interruptible(_retry(launch, id, allow_changes))
     if as_json:
@@ -94,8 +95,8 @@ def dead_letters(
 
 
 async def _retry(launch: Launch, id: str, allow_changes: bool) -> CallRecord:
-    letter = await HITLManager(launch.store).adead_letter(id)
-    *_, root = await lineage(launch.store, letter.session)
+    letter = await SessionClient(launch.store).adead_letter(id)
+    root = await SessionClient(launch.store).root_of(letter.session)
     runner = (await stored_launch(launch, root)).runner()
     async with runner.open(root, listener=Display().show, allow_changes=allow_changes) as opened:
         return await opened.retry(id)

@@ -9,12 +9,14 @@ import click
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import RunCommand, json_option, run_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.cli.run import interruptible
-from harness_host.journal.store import MemoryStore
-from harness_host.loop.session import Session
-from harness_host.records.errors import SetupError
-from harness_host.records.messages import Model
-from harness_host.records.text import shorten, to_json
+from harness_host.cli.signals import interruptible
+from harness_host.core.journal.memory import MemoryStore
+from harness_host.core.loop.terminator import Terminator
+from harness_host.core.plugins.host import Host
+from harness_host.core.spec.errors import SetupError
+from harness_host.core.spec.messages import Model
+from harness_host.core.spec.session import BoundAgent
+from harness_host.core.util.text import shorten, to_json
 
 
 @click.command(cls=RunCommand)
@@ -47,32 +49,32 @@ async def _assembled(launch: Launch) -> list[dict[str, Any]]:
         except SetupError:
             vars(agent)["model"] = Model()  # the agent can be shown before a model is set up
     async with runner.open() as opened:
-        session = opened.session
-        for equipment in session.team:
-            session.equipment = equipment
-            rows += _rows(session, await equipment.instructions(session) if equipment.model else [])
+        for bound in opened.session.agents:
+            rows += _rows(launch.host, bound, await opened.instructions(bound) if bound.model else [])
     return rows
 
 
-def _rows(session: Session, instructions: list[tuple[str, str]]) -> Iterator[dict[str, Any]]:
-    def row(kind: str, name: str, plugin: str, detail: str = "", text: str = "") -> dict[str, Any]:
-        size = len(text.encode()) if session.equipment.model else 0
-        facts = {"kind": kind, "name": name, "plugin": plugin or "-", "bytes": size, "detail": detail}
-        return {"agent": session.agent.name, **facts}
+def _rows(host: Host, bound: BoundAgent, instructions: list[tuple[str, str]]) -> Iterator[dict[str, Any]]:
+    def row(kind: str, name: str, plugin: str, *details: str | None, text: str = "") -> dict[str, Any]:
+        size = len(text.encode()) if bound.model else 0
+        facts = {"kind": kind, "name": name, "plugin": plugin or "-", "bytes": size}
+        return {"agent": bound.agent.name, **facts, "detail": ", ".join(filter(None, details))}
 
-    equipment, host = session.equipment, session.host
-    owners = {each.name: each.plugin for each in equipment.providers}
-    if model := equipment.model:
-        window = f"{equipment.context_window:,}-token window{', lean' * equipment.lean}"
-        yield row("model", f"{model.provider}:{model.name}".strip(":") or "(none set)", "", window)
+    owners = {each.name: each.plugin for each in bound.providers}
+    if model := bound.model:
+        name = f"{model.provider}:{model.name}".strip(":") or "(none set)"
+        yield row("model", name, "", f"{bound.context_window:,}-token window", "lean" if bound.lean else None)
     yield from (row("middleware", each.name, each.plugin, f"priority {each.priority}") for each in host.middleware)
-    yield from (row("provider", each.name, each.plugin) for each in equipment.providers)
-    for name, tool in equipment.tools.items():
-        effects = ", ".join(sorted(tool.declared_effects)) or "session only"
-        yield row("tool", name, equipment.owners[name], effects + ", idempotent" * tool.idempotent, to_json(tool.spec))
-    for rule in equipment.rules:
+    yield from (row("provider", each.name, each.plugin) for each in bound.providers)
+    for name, tool in bound.tools.items():
+        effects = [*(sorted(tool.declared_effects) or ["session only"]), "idempotent" if tool.idempotent else None]
+        yield row("tool", name, bound.owners[name], *effects, text=to_json(tool.spec))
+    for rule in bound.rules:
         scope = f" of {', '.join(names)}" if (names := rule.files or rule.tools) else ""
-        yield row("rule", rule.name, rule.plugin, f"on {rule.on}{scope}" + ", only warns" * (rule.level == "warn"))
-    yield from (row("condition", c.name, c.plugin, f"priority {c.priority}") for c in session.terminator.conditions)
+        yield row(
+            "rule", rule.name, rule.plugin, f"on {rule.on}{scope}", "only warns" if rule.level == "warn" else None
+        )
+    for condition in Terminator(host.conditions).conditions:
+        yield row("condition", condition.name, condition.plugin, f"priority {condition.priority}")
     yield from (row("classifier", each.name, each.plugin) for each in host.classifiers)
-    yield from (row("instructions", name, owners.get(name, ""), text, text) for name, text in instructions)
+    yield from (row("instructions", name, owners.get(name, ""), text, text=text) for name, text in instructions)

@@ -11,17 +11,17 @@ from typing import Any
 
 import click
 
-from harness_host import __version__
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import json_option, place_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.plugins.discovery import COMMANDS, DISPLAYS, EXPORTS, discover, owner
-from harness_host.plugins.hookspecs import RECORDS
-from harness_host.plugins.loader import Plugin
-from harness_host.plugins.settings import FILE_NAME, file_layer
-from harness_host.records.calling import run_sync
-from harness_host.records.errors import SetupError, describe
-from harness_host.records.rules import Fail, Pass, Verdict, Warn
+from harness_host.core.plugins.discovery import COMMANDS, DISPLAYS, EXPORTS, discover, owner
+from harness_host.core.plugins.loader import Plugin
+from harness_host.core.plugins.settings import FILE_NAME, file_layer
+from harness_host.core.spec.errors import SetupError, describe
+from harness_host.core.spec.hooks import RECORDS
+from harness_host.core.spec.rules import Fail, Pass, Verdict, Warn
+from harness_host.core.util.calling import run_sync
+from harness_host.core.version import __version__
 
 
 @click.command()

@@ -1,7 +1,9 @@
 """Finds the commands. Listing them imports none of them, and no plugin."""
 
 import ast
+import io
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,9 +11,9 @@ from typing import Any
 import click
 from importlib_metadata import EntryPoint
 
-from harness_host import __version__
-from harness_host.plugins.discovery import COMMANDS, discover
-from harness_host.records.errors import HarnessError, SetupError, describe
+from harness_host.core.plugins.discovery import COMMANDS, discover
+from harness_host.core.spec.errors import HarnessError, SetupError, describe
+from harness_host.core.version import __version__
 
 _OWN = {
     "run": ("run", "resume"),
@@ -55,13 +57,13 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if not (entry := _entries().get(cmd_name)):
-            from harness_host.records.errors import suggest
+            from harness_host.core.util.spelling import suggest
 
             raise click.UsageError(f"There is no command {cmd_name!r}. {suggest(cmd_name, _entries())}", ctx)
         if entry.group:
             from harness_host.cli.launch import Launch
 
-            command: click.Command = Launch.glimpse(ctx.meta.get("arguments", ())).load(entry)
+            command: click.Command = Launch.before_parsing(ctx.meta.get("arguments", ())).load(entry)
             return command
         return entry.load()  # type: ignore[no-any-return]
 
@@ -70,6 +72,10 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Before Python 3.15, a redirected stream on Windows has a legacy code page, in which an answer may not fit.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

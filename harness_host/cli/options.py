@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from harness_host.cli.launch import Launch
-from harness_host.plugins.settings import flags_of, is_list, merge, nested
-from harness_host.records.errors import SetupError
+from harness_host.core.plugins.settings import flags_of, is_list, merge, nested
+from harness_host.core.spec.errors import SetupError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -25,6 +25,9 @@ _RUN = (
     click.option("--model", "set__model", metavar="SPEC", help="Such as anthropic:NAME, ollama:NAME or local."),
     click.option("--base-url", "set__base_url", metavar="URL", help="The model service's address."),
     click.option("--max-steps", "set__loop__max_steps", type=int, help="Stop after this many steps."),
+    click.option(
+        "--require-verified", "set__loop__require_verified", is_flag=True, help="Fail if no rule verified it."
+    ),
     click.option("--context-window", "set__context_window", type=int, metavar="TOKENS", help="The model's window."),
 )
 
@@ -33,15 +36,20 @@ def _with_launch(command: Callable[..., Any], options: tuple[Any, ...], runs_age
     @functools.wraps(command)
     def gathered(workspace: Path | None, config: Path | None, **parameters: Any) -> Any:
         flags: dict[str, Any] = {}
-        paths = click.get_current_context().meta.get("setting paths", {})
+        context = click.get_current_context()
+        paths = context.meta.get("setting paths", {})
         for name in [name for name in parameters if name.startswith("set__")]:
             value = parameters.pop(name)
             if name == "set__disable":
                 value = tuple(item for each in value for item in each.split(","))
+            if name == "set__loop__require_verified":
+                value = value or None
             if value not in (None, ()):
                 keys = paths.get(name) or name.split("__")[1:]
                 flags = merge(flags, nested(keys, list(value) if isinstance(value, tuple) else value))
-        return command(launch=Launch(workspace or Path.cwd(), config, flags, runs_agents=runs_agents), **parameters)
+        launch = Launch(workspace or Path.cwd(), config, flags, runs_agents=runs_agents)
+        context.meta["launch"] = launch
+        return command(launch=launch, **parameters)
 
     for option in reversed(options):
         option(gathered)
@@ -75,7 +83,7 @@ class RunCommand(click.Command):
         return [*super().get_params(ctx), *ctx.meta.get("plugin flags", ())]
 
     def _add_flags(self, ctx: click.Context, args: list[str], known: set[str], strict: bool) -> None:
-        host = Launch.glimpse(args).host
+        host = Launch.before_parsing(args).host
         options, paths = ctx.meta.setdefault("plugin flags", []), ctx.meta.setdefault("setting paths", {})
         for plugin in host.plugins.values():
             model = plugin.settings_model

@@ -6,18 +6,21 @@ from typing import Any
 
 import click
 
-from harness_host.records.text import plain, printable
+from harness_host.core.util.text import plain, printable
 
 
 def say(text: object = "", *, err: bool = False) -> None:
+    """Print a line, with its control characters spelled out."""
     click.echo(printable(text), err=err)
 
 
 def print_json(value: Any) -> None:
+    """Print any value that the journal could store."""
     click.echo(json.dumps(plain(value), indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
+    """Print aligned columns or, if there are no rows, the text `empty` on stderr."""
     import wcwidth  # a Chinese character or an emoji fills two columns
 
     cells = [

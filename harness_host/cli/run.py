@@ -1,13 +1,13 @@
 """`harness run` and `harness resume`."""
 
 import asyncio
+import json
 import shlex
-import signal
-import sys
-from collections.abc import Awaitable, Callable, Coroutine
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import click
 
@@ -15,16 +15,27 @@ from harness_host.cli.display import Display, at_terminal
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import RunCommand, json_option, run_options
 from harness_host.cli.output import print_json, say
-from harness_host.journal.result import OrchestrationResult
-from harness_host.loop.turns import OpenSession
-from harness_host.records.errors import SetupError, suggest
-from harness_host.records.text import from_json
-
-T = TypeVar("T")
+from harness_host.cli.signals import interruptible
+from harness_host.cli.stdin import task_text
+from harness_host.core.sessions.turns import OpenSession
+from harness_host.core.spec.attachments import Attachment, Content
+from harness_host.core.spec.errors import SetupError
+from harness_host.core.spec.events import RESULT, Event
+from harness_host.core.spec.result import OrchestrationResult
+from harness_host.core.util.spelling import suggest
+from harness_host.core.util.text import counted, from_json, head_and_tail, plain, shorten
 
 allow_changes_option = click.option(
     "--allow-changes", is_flag=True, help="Go on even without tools or rules that the session began with."
 )
+_attach_option = click.option(
+    "--attach",
+    "attachments",
+    type=click.Path(dir_okay=False, path_type=Path),
+    multiple=True,
+    help="Send this image, PDF or text file too.",
+)
+_events_option = click.option("--events", "as_events", is_flag=True, help="Print each event as a line of JSON.")
 
 
 @click.command(cls=RunCommand)
@@ -32,21 +43,35 @@ allow_changes_option = click.option(
 @click.option("--flow", type=click.Path(dir_okay=False, path_type=Path), help="Run the agents of this flow file.")
 @click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Set a value of the context.")
 @click.option("--session", metavar="NAME", help="Name the session. A known one gets a new turn.")
+@click.option("--user", metavar="NAME", help="Who the run is for, where a rule counts by user.")
+@click.option("--stdin/--no-stdin", default=None, help="Beside a TASK, wait for all of stdin, or leave it unread.")
+@_attach_option
 @allow_changes_option
+@_events_option
 @json_option
 @run_options
 def run(
-    launch: Launch, task: str | None, flow: Path | None, pairs: tuple[str, ...], session: str | None, **options: Any
+    launch: Launch,
+    task: str | None,
+    flow: Path | None,
+    pairs: tuple[str, ...],
+    session: str | None,
+    user: str | None,
+    stdin: bool | None,
+    attachments: tuple[Path, ...],
+    **options: Any,
 ) -> None:
     """Run a task, or a flow.
 
-    With no TASK, or with -, the task is read from stdin. The answer goes to stdout and progress to stderr.
+    With no TASK, or with -, the task is read from stdin. Text that is piped in beside a TASK is added to it.
+    The answer goes to stdout and progress to stderr.
     Exit codes: 0 completed, 1 failed, 2 bad usage or set-up, 3 waiting for a human, 4 stopped, 130 interrupted.
     """
     context = dict(map(context_pair, pairs))
     if flow:
         launch.read_flow(flow)
     if launch.flow:
+        stdin = stdin or (None if task else False)  # a flow's own task expects no input
         task = task or launch.flow.file.task or f"Run {launch.flow.path.name}"
         declared = launch.flow.file.context
         for key in context.keys() - declared.keys():
@@ -54,25 +79,29 @@ def run(
                 say(f"Warning: the flow's context has no {key!r}. {hint}", err=True)
         context = declared | context
         launch.readable = _files_named(context, launch.workspace)
-    text = task_text(launch, task)
-    interruptible(_drive(launch, session, lambda opened: opened.run(text, context), **options))
+    content: Content = [task_text(launch, task, stdin), *map(Attachment, attachments)]
+    interruptible(_drive(launch, session, lambda opened: opened.run(content, context, user=user), **options))
 
 
 @click.command(cls=RunCommand)
 @click.argument("session")
 @click.argument("message", required=False)
+@_attach_option
 @allow_changes_option
+@_events_option
 @json_option
 @run_options
-def resume(launch: Launch, session: str, message: str | None, **options: Any) -> None:
+def resume(launch: Launch, session: str, message: str | None, attachments: tuple[Path, ...], **options: Any) -> None:
     """Continue a session, with the options that it was given.
 
     MESSAGE joins a turn that is unfinished, and otherwise starts a new one.
     """
 
+    content: Content | None = [message or "", *map(Attachment, attachments)] if attachments else message
+
     async def resumed() -> None:
         stored = await stored_launch(launch, session)
-        await _drive(stored, session, lambda opened: opened.resume(message), **options)
+        await _drive(stored, session, lambda opened: opened.resume(content), **options)
 
     interruptible(resumed())
 
@@ -81,15 +110,6 @@ async def stored_launch(launch: Launch, session: str) -> Launch:
     launch.runs_agents = False  # this folder's settings are not the session's
     moved = click.get_current_context().params["workspace"]
     return await launch.resumed(session, moved)
-
-
-def task_text(launch: Launch, task: str | None) -> str:
-    """The argument or, if that is absent or `-`, stdin."""
-    if task is not None and task != "-":
-        return task
-    if not sys.stdin or (task is None and sys.stdin.isatty()):
-        raise SetupError('Give a task, as in `harness run "Summarise notes.txt"`, or --flow FILE.')
-    return sys.stdin.buffer.read(launch.settings.limits.message_bytes + 4).decode("utf-8-sig", "replace")
 
 
 def context_pair(text: str) -> tuple[str, Any]:
@@ -119,8 +139,11 @@ async def _drive(
     turn: Callable[[OpenSession], Awaitable[OrchestrationResult]],
     allow_changes: bool,
     as_json: bool,
+    as_events: bool,
 ) -> None:
-    display = launch.display()
+    if as_json and as_events:
+        raise SetupError("Give --json or --events, not both. The last of the events is the result.")
+    display = _EventLines() if as_events else launch.display()
     runner = launch.runner(display.ask if at_terminal() else None)
     async with runner.open(session, listener=display.show, allow_changes=allow_changes) as opened:
         display.start(opened.session)
@@ -131,23 +154,15 @@ async def _drive(
                 raise
         finally:
             display.stop()
+    if as_events:
+        display.show(Event(result.session, RESULT.name, result.to_dict(), time.time()))
+        raise click.exceptions.Exit(result.exit_code)
     conclude(result, as_json)
 
 
-def interruptible(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run it. Ctrl-C or SIGTERM cancels it, so that it can leave a valid session."""
-
-    async def main() -> T:
-        task = asyncio.current_task()
-        with suppress(NotImplementedError, RuntimeError):  # Windows, or not the main thread
-            assert task
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await coroutine
-
-    try:
-        return asyncio.run(main())
-    except asyncio.CancelledError:
-        raise KeyboardInterrupt from None
+class _EventLines(Display):
+    def show(self, event: Event) -> None:
+        click.echo(json.dumps(plain(event)))
 
 
 def conclude(result: OrchestrationResult, as_json: bool) -> NoReturn:
@@ -161,12 +176,18 @@ def conclude(result: OrchestrationResult, as_json: bool) -> NoReturn:
 
 
 def summarise(result: OrchestrationResult, *, err: bool = True) -> None:
-    usage, steps = result.usage, f"{result.total_steps} step{'s' * (result.total_steps != 1)}"
-    facts = [steps, f"{result.elapsed_seconds:.1f} s"]
+    usage = result.usage
+    facts = [counted(result.total_steps, "step"), f"{result.elapsed_seconds:.1f} s"]
     facts += [f"{usage.total_tokens:,} tokens"] if usage.total_tokens else []
     facts += [f"${usage.cost:.4f}"] if usage.cost else []
-    lines = [f"{result.status:>9}  {result.reason or ''} ({', '.join(facts)})"]
+    how = ("verified" if result.verified else "not verified") if result.success else result.reason or ""
+    lines = [f"{result.status:>9}  {how} ({', '.join(facts)})"]
     lines += [result.error] if result.error and not result.pending else []
+    if result.changes:
+        named = shorten(", ".join(change["path"] for change in result.changes), 200)
+        lines.append(f"Changed {counted(len(result.changes), 'file')}: {named}")
+    if result.unverified_answer and result.status in ("failed", "stopped"):
+        lines.append(f"The last answer, which was not accepted:\n{head_and_tail(result.unverified_answer, 4000)}")
     lines += (f"Source: {source.get('title', '')} {source['url']}" for source in result.sources)
     lines += (f"Outcome unknown: {d.tool}, dead letter {d.id}" for d in result.dead_letters if d.outcome == "unknown")
     for request in result.pending:
@@ -177,7 +198,7 @@ def summarise(result: OrchestrationResult, *, err: bool = True) -> None:
     say("\n".join(lines), err=err)
 
 
-def how_to_continue(session: str, header: dict[str, Any]) -> str:
+def how_to_continue(session: str, header: Mapping[str, Any]) -> str:
     """Whoever made the session may have said who continues it."""
     if continuer := header.get("continued_by"):
         return f"It is continued by {continuer}."
@@ -186,4 +207,7 @@ def how_to_continue(session: str, header: dict[str, Any]) -> str:
 
 def _store_flag() -> str:
     context = click.get_current_context(silent=True)
-    return f" --store {shlex.quote(context.meta['store'])}" if context and "store" in context.meta else ""
+    url = context.meta["launch"].settings.store if context and "launch" in context.meta else None
+    if not url:
+        return ""
+    return f" --store {shlex.quote(url) if url.startswith('sqlite:') else 'URL'}"  # another may hold a password

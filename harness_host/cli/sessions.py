@@ -1,22 +1,20 @@
 """`harness sessions`, `show` and `send`."""
 
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from harness_host.cli.display import Display
 from harness_host.cli.launch import Launch
 from harness_host.cli.options import json_option, place_options
 from harness_host.cli.output import print_json, print_table, say
 from harness_host.cli.run import summarise
-from harness_host.journal.store import SessionInfo
-from harness_host.loop.desk import HITLManager
-from harness_host.plugins.discovery import EXPORTS, discover
-from harness_host.records.calling import run_sync
-from harness_host.records.text import shorten
+from harness_host.core.journal.story import Story
+from harness_host.core.plugins.discovery import EXPORTS, discover
+from harness_host.core.sessions.client import SessionClient
+from harness_host.core.util.calling import run_sync
+from harness_host.core.util.text import shorten
 
 
 @click.command()
@@ -25,17 +23,7 @@ from harness_host.records.text import shorten
 @place_options
 def sessions(launch: Launch, limit: int, as_json: bool) -> None:
     """List the sessions, newest first."""
-
-    async def listed() -> list[SessionInfo]:
-        return [
-            replace(row, status="interrupted")
-            if row.status == "running" and not await store.owner(row.session)
-            else row
-            for row in await store.sessions(limit or None)
-        ]
-
-    store = launch.store
-    rows = run_sync(listed())
+    rows = SessionClient(launch.store).sessions(limit or None)
     if as_json:
         return print_json(rows)
     cells = (
@@ -51,7 +39,7 @@ def sessions(launch: Launch, limit: int, as_json: bool) -> None:
 @place_options
 def show(launch: Launch, session: str, events: bool, as_json: bool, **exports: Any) -> None:
     """Show what a session did, and how its last turn ended."""
-    result = HITLManager(launch.store).result(session)
+    result = SessionClient(launch.store).result(session)
     if wanted := {name: file for name, file in exports.items() if file}:
         for name, file in wanted.items():
             export = launch.load(discover(EXPORTS)[name][0])
@@ -62,10 +50,12 @@ def show(launch: Launch, session: str, events: bool, as_json: bool, **exports: A
     elif as_json:
         print_json(result.to_dict())
     else:
-        for event in run_sync(launch.store.read(session)):
-            lines = [("task", event.data["task"])] if event.type == "turn_started" else Display.lines(event)
-            for label, text in lines:
-                say(f"{label:>9}  {text}")
+        story = Story()
+        for entry in (entry for event in run_sync(launch.store.read(session)) for entry in story.read(event)):
+            if (entry.kind, entry.status) == ("turn", "started"):
+                say(f"{'task':>9}  {entry.text}")
+            elif entry.is_news:
+                say(f"{entry.label:>9}  {entry.summary}")
         summarise(result, err=False)
         if result.answer is not None:
             say(result.answer)
@@ -85,7 +75,7 @@ show.params += (
 @place_options
 def send(launch: Launch, session: str, message: str, as_json: bool) -> None:
     """Queue a message for a session's next model call."""
-    launch.desk.send(session, message)
+    launch.sessions.send(session, message)
     is_running = run_sync(launch.store.owner(session))
     if as_json:
         print_json({"session": session, "queued": True, "running": bool(is_running)})

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Self
 
-from harness_host.records.threads import in_thread
+from harness_host.core.util.threads import in_thread
 from harness_host.skills.skill import LARGEST, Skill
 from harness_host.skills.tree import Place, Skipped, Tree
 from harness_host.skills.watcher import Watcher

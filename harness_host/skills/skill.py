@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness_host.records.errors import suggest
-from harness_host.records.text import shorten
+from harness_host.core.util.spelling import suggest
+from harness_host.core.util.text import shorten
 from harness_host.skills.front_matter import Unreadable, read_fields, split
 
 LARGEST = 1_000_000  # bytes; the default of `limits.skill_bytes`

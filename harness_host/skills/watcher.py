@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from harness_host.records.threads import Line
+from harness_host.core.util.threads import LockPerLoop
 from harness_host.skills.tree import Hint, Tree
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Watcher:
     """Hold `lock` to call `drain` or `scan`."""
 
     def __init__(self) -> None:
-        self.lock, self.line = threading.Lock(), Line()
+        self.lock, self.line = threading.Lock(), LockPerLoop()
         self._counting = threading.Lock()  # never held for long, so that the event loop can take it
         self._users = Counter[Tree]()
         self._used_at: dict[Tree, float] = {}

@@ -13,14 +13,17 @@ from typing import Any, Self
 import pytest
 
 from harness_host.agents.harness import HarnessAgent
-from harness_host.journal.result import OrchestrationResult
-from harness_host.loop.rules import RuleEngine
-from harness_host.plugins.discovery import PLUGINS, discover
-from harness_host.plugins.host import Host
-from harness_host.plugins.settings import Layer, merge
-from harness_host.records.calling import run_sync
-from harness_host.records.messages import Model
-from harness_host.records.rules import Check, Finding, Rule
+from harness_host.core.plugins.discovery import PLUGINS, discover
+from harness_host.core.plugins.host import Host
+from harness_host.core.plugins.settings import merge
+from harness_host.core.spec.attachments import Content
+from harness_host.core.spec.checks import Check
+from harness_host.core.spec.host import Layer
+from harness_host.core.spec.messages import Model
+from harness_host.core.spec.result import OrchestrationResult
+from harness_host.core.spec.rules import Finding, Rule
+from harness_host.core.util.calling import run_sync
+from harness_host.core.verifier import RuleEngine
 from harness_host.testing.scripted import ScriptedModel
 from harness_host.testing.server import ModelServer
 
@@ -131,7 +134,7 @@ class Harness:
     def run(
         self,
         script: Iterable[Any],
-        task: str = "Do the task.",
+        task: Content = "Do the task.",
         *,
         context: Mapping[str, Any] | None = None,
         session: str | None = None,
@@ -145,7 +148,7 @@ class Harness:
     def check(self, rule: Rule, value: Any, **details: Any) -> list[Finding]:
         """What one rule says of one value, outside a run. For a file rule, pass the text and `path=`."""
         if rule.on == "file":
-            check = Check.of_file(details["path"], value.encode() if isinstance(value, str) else value)
+            check = Check.of_file(details.pop("path"), value.encode() if isinstance(value, str) else value, **details)
         else:
             check = Check(rule.on, value, **details)
         return run_sync(RuleEngine([rule]).check(check))
@@ -158,7 +161,7 @@ class Harness:
         """Start `harness ARGUMENTS` in the workspace. If plugins were chosen, the other installed ones are disabled."""
         others = discover(PLUGINS).keys() - self._installed if self._installed else ()
         environment = {**os.environ, "HARNESS_DISABLE": ",".join(others), **options.pop("env", {})}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [sys.executable, "-P", "-m", "harness_host", *map(str, arguments)]
         process = subprocess.Popen(command, text=True, env=environment, **{"cwd": self.workspace, **pipes, **options})
         self._resources.enter_context(process)
@@ -167,6 +170,6 @@ class Harness:
 
     def cli(self, *arguments: object, stdin: str = "", **options: Any) -> subprocess.CompletedProcess[str]:
         """Run `harness ARGUMENTS` to its end, in a real process."""
-        process = self.start(*arguments, **options)
+        process = self.start(*arguments, stdin=subprocess.PIPE, **options)
         stdout, stderr = process.communicate(stdin, timeout=120)
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)

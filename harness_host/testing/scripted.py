@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
-from harness_host.records.calling import resolved
-from harness_host.records.failures import ErrorCategory, Failure, ModelError
-from harness_host.records.messages import Message, Model, ModelReply, ModelRequest, ToolCall, Usage, unpaired
-from harness_host.records.text import to_json
+from harness_host.core.spec.failures import ErrorCategory, Failure, ModelError
+from harness_host.core.spec.messages import Message, Model, ModelReply, ModelRequest, ToolCall, Usage, unpaired
+from harness_host.core.util.calling import resolved
+from harness_host.core.util.text import to_json
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:

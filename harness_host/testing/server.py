@@ -7,7 +7,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from harness_host.records.failures import Failure
+from harness_host.core.spec.failures import Failure
 from harness_host.testing.scripted import as_reply
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import pytest
 
-from harness_host.journal.store import Store
-from harness_host.records.errors import SessionBusy, StaleOwner
-from harness_host.records.events import FORMAT, Event
-from harness_host.records.workspace import FileStore
+from harness_host.core.spec.errors import SessionBusy, StaleOwner
+from harness_host.core.spec.events import FORMAT, Event
+from harness_host.core.spec.store import Store
+from harness_host.core.spec.workspace import FileStore
 
 _clock = count(1_700_000_000)
 

@@ -13,11 +13,11 @@ from harness_host import (
     Failure,
     HITLManager,
     Lease,
-    LoopState,
     MemoryStore,
     Message,
     ModelReply,
     OrchestrationResult,
+    ReplayedState,
     Session,
     StoreError,
     ToolCall,
@@ -155,7 +155,7 @@ def test_promises(harness, seed):
             data = [each["data"] for each in result.trace if each["tool"] == name and each["data"]]
             assert data[-1:] != ["bad"]
 
-    state = LoopState.replay(events)
+    state = ReplayedState.replay(events)
     for request in state.requests.values():
         if request.rule == "outcome_unknown" and state.decisions.get(request.id, None) is not None:
             world.repeats_allowed[state.all_calls[request.call].key] += state.decisions[request.id].approved

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness_host import in_thread
-from harness_host.records import threads
+from harness_host.core.util import threads
 
 
 def test_calls_that_block_starve_no_other():

@@ -27,13 +27,14 @@ from harness_host.testing import call
 def test_the_result_has_the_documented_keys(harness):
     assert list(harness.run(["Done."]).result.to_dict()) == [
         *("session", "task", "status", "success", "reason", "answer", "data", "error", "trace", "verification"),
+        *("verified", "unverified_answer", "changes"),
         *("pending", "dead_letters", "sources", "usage", "total_steps", "elapsed_seconds"),
     ]
 
 
 def test_max_steps_stops_without_an_answer_and_counts_for_each_turn(harness, ledger):
     agent = harness.agent(repeat(["Nearly.", call("look")]), tools=[ledger.reader("look")], max_steps=50)
-    agent.runtime.config = LoopConfig(max_steps=3, enable_terminator=False)
+    agent.setup.config = LoopConfig(max_steps=3, enable_terminator=False)
     for _ in range(2):
         result = agent.run("Go.", session="s")
         assert (result.status, result.reason, result.answer, result.total_steps) == ("stopped", "max_steps", None, 3)

@@ -192,8 +192,8 @@ def test_what_is_posted_while_the_answer_is_checked_counts(harness, post, answer
     assert agent.run("Go.", session="s").answer == answer
 
 
-def test_a_rule_takes_tools_as_objects_and_a_misspelt_one_is_pointed_out(harness, ledger, caplog):
+def test_a_rule_takes_tools_as_objects_and_one_for_absent_tools_is_pointed_out(harness, ledger, caplog):
     look = ledger.reader("look", -1)
-    rules = [rule(name=name, tools=[scope])(positive.check) for name, scope in (("right", look), ("wrong", "lok"))]
+    rules = [rule(name=name, tools=[scope])(positive.check) for name, scope in (("right", look), ("other", "refund"))]
     harness.run([call("look"), *["Done."] * 5], tools=[look], rules=rules).assert_verdict("right", "fail")
-    assert "Rule wrong checks nothing" in caplog.text and "Did you mean 'look'" in caplog.text
+    assert "Rule other checks nothing" in caplog.text

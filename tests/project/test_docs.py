@@ -14,8 +14,8 @@ import harness_host
 from harness_host import Host, Limits, LoopConfig, ModelOptions
 from harness_host.agents.flow import Flow, FlowAgent
 from harness_host.cli.main import main
-from harness_host.plugins.hookspecs import RECORDS
-from harness_host.plugins.settings import HostSettings, RuleSettings
+from harness_host.core.spec.hooks import RECORDS
+from harness_host.core.spec.host import HostSettings, RuleSettings
 
 ROOT = Path(__file__).parents[2]
 PATTERNS = ("*.md", "docs/*.md", "plugins/*/README.md", "examples/**/README.md", "benchmarks/README.md")

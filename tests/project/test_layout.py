@@ -11,7 +11,7 @@ import pytest
 import harness_host
 import harness_host.cli.api
 import harness_host.skills
-from harness_host.plugins.hookspecs import RECORDS
+from harness_host.core.spec.hooks import RECORDS
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = sorted(file.parent.name for file in ROOT.glob("plugins/*/pyproject.toml"))

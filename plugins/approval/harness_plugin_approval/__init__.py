@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from harness_host import (
+    PATH_LIMITS,
     Command,
     ContextProvider,
     Event,
@@ -55,7 +56,7 @@ async def ask_user(question: str, session: Session) -> str:
 
 
 class Approvals(ContextProvider):
-    name = "approval"
+    name, guards = "approval", True
 
     def __init__(self, settings: Settings) -> None:
         self._rule = Approval(settings.yes, [Pattern.parse(text) for text in settings.allow])
@@ -77,8 +78,8 @@ class Spelling(Middleware):
 
     def open(self, session: Session) -> None:
         if not session.parent:
-            tools = {name for each in session.team for name in each.tools}
-            check_spelling(self._patterns, tools | session.host.tools.keys())
+            tools = {name for each in session.agents for name in each.tools}
+            check_spelling(self._patterns, tools | {*session.host.tools})
 
 
 async def _grants(session: Session, text: str) -> str:
@@ -118,7 +119,7 @@ def harness_verifier_rules(settings: Settings) -> list[Rule]:
 @hookimpl
 def harness_services(settings: Settings) -> list[Service]:
     """For a tool that reads files which its call does not name, as a search does."""
-    return [Service("denied_reads", Deny(settings.deny).reads)] if settings.deny else []
+    return [Service(PATH_LIMITS, Deny(settings.deny).limits)] if settings.deny else []
 
 
 @hookimpl

@@ -18,7 +18,7 @@ from harness_plugin_approval.grants import REVOKED, WorkspaceGrants, in_session
 def grants(launch: Launch, action: str, id: str | None, session: str | None, as_json: bool) -> None:
     """List what is not asked about again in this workspace, or revoke it."""
     kept = WorkspaceGrants(launch.host.home, launch.workspace)
-    found = kept.all() + (in_session(launch.desk.result(session).state) if session else [])
+    found = kept.all() + (in_session(launch.sessions.result(session).state) if session else [])
     if action == "list":
         if as_json:
             return print_json([{**vars(grant), "allows": str(grant)} for grant in found])

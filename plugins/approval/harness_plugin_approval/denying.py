@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +50,21 @@ class Deny(Rule):
             )
         return None
 
-    def reads(self, session: Session) -> Callable[[str], bool]:
-        """Tells whether a file's content is denied to the agent."""
-        globs = [each.glob or "*" for each in self._patterns if each.name == "read" or each.names("read_file")]
-        return lambda path: any(_covers(glob, path, session.workspace) for glob in globs)
+    def limits(self, session: Session) -> "DeniedPaths":
+        return DeniedPaths(self._patterns, session.workspace)
+
+
+class DeniedPaths:
+    """Implements `PathLimits`."""
+
+    def __init__(self, patterns: Iterable[Pattern], workspace: Path | None) -> None:
+        self._patterns, self._workspace = patterns, workspace
+
+    def globs(self, effect: str) -> list[str]:
+        return [each.glob or "*" for each in self._patterns if each.name == effect or each.names(f"{effect}_file")]
+
+    def denies(self, effect: str, path: str) -> bool:
+        return any(_covers(glob, path, self._workspace) for glob in self.globs(effect))
 
 
 def _is_meant(glob: str, subject: str) -> bool:

@@ -248,7 +248,7 @@ def test_the_slash_command_lists_and_revokes(harness):
 
     async def chat():
         async with agent.open() as opened:
-            command = opened.session.equipment.commands(opened.session)["grants"].run
+            command = opened.session.commands()["grants"].run
             await opened.run("Go.")
             assert await command(opened.session, "") == f'{asked[0].id}  session    run {{"command":"ls"}}'
             await command(opened.session, f"revoke {asked[0].id}")

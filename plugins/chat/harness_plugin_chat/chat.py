@@ -87,11 +87,11 @@ class Chat:
 
     def _commands(self) -> dict[str, Command]:
         session = self._opened.session
-        offered = session.equipment.commands(session) | self._own
+        offered = session.commands() | self._own
         return dict(sorted(offered.items(), key=lambda item: (item[1].starts_turn, item[0])))
 
     def _greet(self, session: Session) -> None:
-        model, turns = session.equipment.model, session.events("turn_started")
+        model, turns = session.model if session.has_model else None, session.events("turn_started")
         about = f"{model.provider}:{model.name}" if model else session.agent.name
         self._display.print(
             render.line(
@@ -115,7 +115,7 @@ class Chat:
         # A model call is sure to follow. At any other time a message might come too late, so it waits to be a turn.
         if event.type in ("call_started", "call_finished") and event.session == self._opened.session.id:
             for message in self._typed.take_messages():
-                self._opened.session.send(message)
+                self._opened.send(message)
 
     async def _attend(self, message: str) -> None:
         work = asyncio.ensure_future(self._act(message))
@@ -163,7 +163,7 @@ class Chat:
         with suppress(asyncio.CancelledError):  # the session has recorded it
             await turn
         result = self._opened.result()
-        if result.answer and not self._opened.session.equipment.model:
+        if result.answer and not self._opened.session.has_model:
             self._display.print(render.text(result.answer))
         self._display.print(render.outcome(result))
 

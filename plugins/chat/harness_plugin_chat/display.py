@@ -123,4 +123,4 @@ class LiveDisplay(Display):
 
 
 def statuses(session: Session) -> list[str]:
-    return [shorten(said, 60) for provider in session.equipment.providers if (said := provider.status(session))]
+    return [shorten(said, 60) for provider in session.providers if (said := provider.status(session))]

@@ -36,7 +36,7 @@ class _History(FileHistory):
         super().__init__(file)
 
     def store_string(self, string: str) -> None:
-        stored = self._host.rewrite(None, "chat.typed", {"text": string})["text"]
+        stored = self._host.cleaned("chat.typed", {"text": string})["text"]
         super().store_string(stored.encode(errors="replace").decode())
 
 
@@ -109,5 +109,5 @@ class Prompt:
                 return message.strip()
 
     def _facts(self) -> Iterable[str]:
-        model = self._session.equipment.model
+        model = self._session.model if self._session.has_model else None
         return [*([model.name] if model else []), *statuses(self._session), "Alt-Enter for a new line"]

@@ -6,8 +6,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from harness_host import Event, Finding, Session, as_text, shorten
-from harness_host.cli import Display
+from harness_host import Event, Finding, Session, Story, as_text, shorten
 from harness_plugin_chat import render
 from harness_plugin_chat.render import GAP, Marked, text
 
@@ -66,9 +65,13 @@ class Transcript:
                 title = render.line((data["agent"], "magenta"), f" {data['status']} ", (shorten(detail, 200), "dim"))
                 yield Marked("◆", "magenta", title)
             case "models.fallback":
-                yield Marked("↻", "yellow", text(f"{data['to']} takes over: {shorten(data['error'], 200)}", "yellow"))
+                yield Marked("↻", "yellow", text(data["notice"], "yellow"))
             case "attempt_failed" | "model_failed":
-                yield from (Marked("↻", "yellow", text(f"Retrying {said}", "dim")) for _, said in Display.lines(event))
+                yield from (
+                    Marked("↻", "yellow", text(f"Retrying {e.summary}", "dim"))
+                    for e in Story().read(event)
+                    if e.is_news
+                )
 
     def _of_root(self, event: Event) -> Iterator[RenderableType]:
         data = event.data

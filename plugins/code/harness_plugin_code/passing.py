@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from harness_host import (
-    Check,
     Fail,
     Middleware,
     Pass,
@@ -19,7 +18,6 @@ from harness_host import (
     Unchecked,
     Verdict,
     in_thread,
-    resolved,
 )
 from harness_plugin_code.baseline import WorkspaceRule, baseline_of, record, since_completion, tree_now
 from harness_plugin_code.tree import LANGUAGES, TooManyFiles, Tree
@@ -131,13 +129,9 @@ class TestsPass(WorkspaceRule):
 
 async def _obstacle(session: Session, command: str) -> Verdict | None:
     """Tests are code that the agent may have written, so they run unasked only if it could run them unasked itself."""
-    if not (shell := session.tools.get("shell")):
+    if "shell" not in session.tools:
         return Unchecked(f"`{command}` was not run: the agent may not run commands. Set test_command to allow it.")
-    arguments = {"command": command}
-    action = await resolved(shell.describe(arguments, session))
-    findings = await session.equipment.rules.check(
-        Check("tool_call", arguments, "shell", arguments, action, session=session)
-    )
+    findings = await session.objections("shell", {"command": command})
     statuses = {finding.status for finding in findings}
     if "fail" in statuses:
         return Unchecked(f"`{command}` was not run: a rule forbids it.")

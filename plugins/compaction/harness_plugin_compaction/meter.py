@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from harness_host import Message, Session, to_json
+from harness_host import Key, Message, Session, to_json
 
 _PER_MESSAGE = 6
 _PER_IMAGE = 1600
@@ -47,8 +47,8 @@ class Meter:
 
     @staticmethod
     def of(session: Session) -> "Meter":
-        key = __name__, session.state.stage.agent
-        meter: Meter = session.local.get(key) or session.local.setdefault(key, Meter(session))
+        key = Key[Meter](f"compaction.meter {session.state.stage.agent}")
+        meter = session.local.get(key) or session.local.setdefault(key, Meter(session))
         meter._count()
         return meter
 

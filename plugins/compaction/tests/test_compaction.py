@@ -269,7 +269,7 @@ def test_the_compact_command(harness):
 
     async def chat():
         async with agent.open() as opened:
-            compact = opened.session.equipment.commands(opened.session)["compact"].run
+            compact = opened.session.commands()["compact"].run
             assert "too short" in await compact(opened.session, "")
             await opened.run(TASK)
             assert "Compacted from about 3," in await compact(opened.session, "Keep the totals.")

@@ -54,9 +54,7 @@ def _workspace_files(session: Session, settings: Settings) -> DiskFiles | None:
         if not root.is_dir():
             raise SetupError(f"The root {root} is not a folder. Create it, or take it out of plugins.files.roots.")
     # An agent that could write its own journal or grants would answer its own requests.
-    private = [session.host.home]
-    if isinstance(journal := getattr(session.runtime.store, "path", None), Path):
-        private += (Path(f"{journal}{suffix}") for suffix in ("", "-wal", "-shm", "-journal", "-owners"))
+    private = session.private_paths
     return DiskFiles(
         session.workspace, roots=roots, readable=session.readable, private=private, max_bytes=settings.max_file_bytes
     )

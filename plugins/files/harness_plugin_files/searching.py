@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from harness_host import Action, Session, ToolError, ToolResult, is_secret_file, tool
+from harness_host import PATH_LIMITS, Action, Session, ToolError, ToolResult, is_secret_file, tool
 from harness_plugin_files.access import explained, is_binary, page_size, store_of
 from harness_plugin_files.globs import engine, matcher
 from harness_plugin_files.reading import describe_read
@@ -82,14 +82,14 @@ def search_files(session: Session, pattern: str, path: str = "", glob: str = "")
     """Find the lines that match a regex, in the files under a folder."""
     walk, room, store = _Walk(session, path or ".", glob), page_size(session), store_of(session)
     search = _compiled(pattern).search
-    is_denied: Callable[[str], bool] = session.service("denied_reads") or (lambda name: False)
+    limits = session.service(PATH_LIMITS)
     rows: list[tuple[str, int, str]] = []
     lines: list[str] = []
     unsearched: list[str] = []
     left = room - 500 if room else None  # the rest is for the notes
 
     def is_closed(name: str) -> bool:
-        return is_secret_file(name) or is_denied(name)
+        return is_secret_file(name) or bool(limits and limits.denies("read", name))
 
     names_a_secret = is_secret_file(path)
     for name in walk:

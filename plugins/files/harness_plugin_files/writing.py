@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from harness_host import Action, Session, Tool, ToolError, in_thread, tool
+from harness_host import PATH_LIMITS, Action, Session, Tool, ToolError, in_thread, tool
 from harness_plugin_files import edits
 from harness_plugin_files.access import (
     content_of,
@@ -61,7 +61,11 @@ class _Change:
         self.path = store.resolve(given, write=True)
         self.is_secret = is_secret(given, self.path)
         # Whether `old` is in a file would tell what the file says.
-        if self.transform is _edit and (is_denied := self.session.service("denied_reads")) and is_denied(self.path):
+        if (
+            self.transform is _edit
+            and (limits := self.session.service(PATH_LIMITS))
+            and limits.denies("read", self.path)
+        ):
             raise ToolError(f"The user has denied reading {given}, so it cannot be edited.")
         if self.transform is _delete:
             folder, name = posixpath.split(given)
@@ -132,7 +136,7 @@ async def _apply(session: Session, transform: Transform, **arguments: Any) -> st
             return f"{change.path} already has this content."
         if not change.intent:
             root.append("files.intent", intent)  # in the root, so that an undo covers the children's edits
-            await root.journal.commit(sync=True)
+            await root.commit(sync=True)
         if not change.is_done and not await in_thread(
             lambda: swap(store_of(session), change.path, change.state, change.after)
         ):

@@ -32,7 +32,7 @@ def changes(result):
 def undo(agent, session="s"):
     async def command():
         async with agent.open(session) as opened:
-            return await opened.session.equipment.commands(opened.session)["undo"].run(opened.session, "")
+            return await opened.session.commands()["undo"].run(opened.session, "")
 
     return run_sync(command())
 
@@ -158,7 +158,7 @@ def test_a_change_to_a_secret_file_tells_nothing_of_it(harness, change):
     agent = harness.agent([change, "Done."], rules=[asks])
     [request] = agent.run("Go.", session="s").pending
     assert request.action["permissions"] == ["secret_files"]
-    agent.runtime.on_need_human = lambda request: "approve"
+    agent.setup.on_need_human = lambda request: "approve"
     agent.resume("s")
     journal = json.dumps([event.data for event in run_sync(agent.store.read("s"))])
     assert "unter2" not in journal and "swordfish" not in journal

@@ -21,7 +21,7 @@ _REPORT_IT = "The discrepancy is in the source: report it, and change no figure.
 
 
 def has_model(session: Session | None) -> bool:
-    return bool(session and session.equipment.model)
+    return bool(session and session.has_model)
 
 
 def _as_result(text: str) -> Check:

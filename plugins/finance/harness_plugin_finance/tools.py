@@ -53,8 +53,8 @@ class ReadTable(Tool):
 
 
 def _settings(session: Session | None) -> Settings:
-    plugin = session.host.plugins.get("finance") if session else None
-    return plugin.settings if plugin and isinstance(plugin.settings, Settings) else Settings()
+    settings = session.host.settings_of("finance") if session else None
+    return settings if isinstance(settings, Settings) else Settings()
 
 
 def _resolved(path: str, session: Session | None) -> str:

@@ -168,7 +168,7 @@ class FiguresTraced(Rule):
     name, on, live = "figures_traced", "answer", True
 
     def fits(self, check: Check) -> bool:
-        return bool(check.session and check.session.events("finance.read") and check.session.equipment.model)
+        return bool(check.session and check.session.events("finance.read") and check.session.has_model)
 
     def check(self, check: Check) -> Verdict:
         assert check.session

@@ -11,6 +11,7 @@ from harness_host import (
     Host,
     LoopState,
     Outcome,
+    ReplayedState,
     Rule,
     RuleEngine,
     Terminator,
@@ -37,19 +38,6 @@ class Objection:
     new: bool  # whether the run itself did not hear it
 
 
-class _NotStored(Exception):
-    pass
-
-
-class _StoredAction(Action):
-    """The journal keeps a call's effects and paths. A rule must not take the rest for empty, and pass."""
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in Action.__annotations__ and name not in ("effects", "paths"):
-            raise _NotStored(f"it reads the action's {name}, which the journal does not keep")
-        return super().__getattribute__(name)
-
-
 class Replay:
     """The history stays as it was: after an objection the walk goes on, though the run would have gone otherwise."""
 
@@ -62,11 +50,11 @@ class Replay:
         self._conditions = Terminator(installed).conditions if with_conditions else []  # with the step cap
 
     async def objections(self, events: Sequence[Event]) -> AsyncIterator[Objection]:
-        state, heard, stopped = LoopState(), _heard(events), set[int]()
+        state, heard, stopped = ReplayedState(), _heard(events), set[int]()
         is_child = bool(events[0].data["parent"])
         engine = RuleEngine((rule for rule in self._rules if not (is_child and rule.root_only)), timeout=self._seconds)
         started = (event.data for event in events if event.type == "call_started")
-        actions: dict[str, Action] = {each["id"]: _StoredAction(each["effects"], each["paths"]) for each in started}
+        actions: dict[str, Action] = {each["id"]: Action.from_dict(each) for each in started}
         for index, event in enumerate(events):
             if event.type in _STEPS and state.turn not in stopped and (stop := await self._stop(state)):
                 stopped.add(state.turn)
@@ -76,9 +64,6 @@ class Replay:
                 continue
             for check, step, what in _checks(state, event, actions):
                 for finding in await engine.check(check):
-                    if reason := finding.message.partition(f"raised {_NotStored.__name__}: ")[2]:
-                        self.not_replayable[finding.rule] = reason
-                        continue
                     self.checks += 1
                     if finding.status not in ("pass", "unchecked"):
                         said = finding.rule, finding.on, finding.status, finding.message, finding.place
@@ -116,7 +101,7 @@ def _warn(state: LoopState, reason: str) -> int:
 
 def _heard(events: Sequence[Event]) -> set[tuple[int, int, str]]:
     """The turn, the step and the rule of each objection that the run met."""
-    heard, state = set[tuple[int, int, str]](), LoopState()
+    heard, state = set[tuple[int, int, str]](), ReplayedState()
     for event in events:
         state.apply(event)
         if event.type == "verified":

@@ -13,6 +13,7 @@ from harness_host import (
     Diagnostic,
     Fail,
     Host,
+    Key,
     Pass,
     Session,
     SetupError,
@@ -40,6 +41,9 @@ class _Servers:
     tools: list[Tool] = field(default_factory=list)
 
 
+_SERVERS = Key[_Servers]("mcp.servers")
+
+
 class McpProvider(ContextProvider):
     name, priority = "mcp", 50
 
@@ -47,8 +51,8 @@ class McpProvider(ContextProvider):
         self._settings = settings
 
     async def open(self, session: Session) -> None:
-        inherited = next((each.local[self] for each in session.lineage if self in each.local), None)
-        servers = session.local[self] = inherited or _Servers(session.id)
+        inherited = next((each.local[_SERVERS] for each in session.lineage if _SERVERS in each.local), None)
+        servers = session.local[_SERVERS] = inherited or _Servers(session.id)
         if inherited or not (wanted := configured(self._settings, session.host, session.workspace)):
             return
         tools = await in_thread(import_module, f"{__name__}.tools")  # the SDK takes about a second
@@ -63,19 +67,19 @@ class McpProvider(ContextProvider):
             raise
 
     async def close(self, session: Session) -> None:
-        servers: _Servers = session.local.pop(self)
+        servers: _Servers = session.local.pop(_SERVERS)
         if servers.owner == session.id and servers.connections:
             await asyncio.gather(*(connection.close() for connection in servers.connections))
 
     def tools(self, session: Session) -> list[Tool]:
-        servers: _Servers = session.local[self]
+        servers: _Servers = session.local[_SERVERS]
         return servers.tools
 
     def instructions(self, session: Session) -> str:
         """Only a trusted server may speak in the system prompt."""
         return "\n\n".join(
             f"On the tools of the MCP server {each.name}:\n{each.instructions[:_LONGEST_INSTRUCTIONS]}"
-            for each in session.local[self].connections
+            for each in session.local[_SERVERS].connections
             if each.server.trusted and each.instructions
         )
 

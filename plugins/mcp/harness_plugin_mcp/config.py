@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from harness_host import Host, SetupError, read_config, suggest
+from harness_host import HostView, SetupError, read_config, suggest
 from harness_plugin_mcp.settings import Server, Settings
 
 log = logging.getLogger("harness_host")
@@ -28,7 +28,7 @@ _SYNONYMS = {
 _VARIABLE = r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}"
 
 
-def configured(settings: Settings, host: Host, workspace: Path | None) -> dict[str, Server]:
+def configured(settings: Settings, host: HostView, workspace: Path | None) -> dict[str, Server]:
     servers: dict[str, Server] = {}
     for file, needs_trust in dict(_files(settings, host, workspace)).items():
         content = read_config(file, host.settings.limits.config_bytes)
@@ -41,7 +41,7 @@ def configured(settings: Settings, host: Host, workspace: Path | None) -> dict[s
     return {name: server for name, server in sorted((servers | settings.servers).items()) if not server.disabled}
 
 
-def _files(settings: Settings, host: Host, workspace: Path | None) -> Iterator[tuple[Path, bool]]:
+def _files(settings: Settings, host: HostView, workspace: Path | None) -> Iterator[tuple[Path, bool]]:
     """Each file, and whether it needs trust: it does if the workspace chose it, and not the user."""
     by_workspace: set[Path] = set()
     if workspace:

@@ -40,7 +40,7 @@ class Index(ContextProvider):
         return Notebook.of(session, self._settings.workspace, self._settings.max_bytes, self._settings.max_files)
 
     def tools(self, session: Session) -> Iterable[Tool]:
-        return [] if session.lean or session.service("memory") is None else [self._tool]
+        return [] if session.service("memory") is None else [self._tool]
 
     async def note(self, session: Session) -> str | None:
         """Read once in a turn and after each change, so that a step costs no disk."""

@@ -15,7 +15,7 @@ def memory(launch: Launch, session: str | None, as_json: bool) -> None:
     """List the files that hold this workspace's notes, and a session's."""
     store, folders = NoteFiles(launch.host.home / "memory"), {"workspace": workspace_folder(launch.workspace)}
     if session:
-        folders["session"] = session_folder(session, launch.desk.result(session).state.header["uid"])
+        folders["session"] = session_folder(session, launch.sessions.result(session).state.header["uid"])
     files = [(scope, store.root / name) for scope, folder in folders.items() for name in store.walk(folder)]
     rows = [{"scope": scope, "bytes": file.stat().st_size, "path": str(file)} for scope, file in files]
     if as_json:

@@ -11,7 +11,7 @@ _NEEDS = {"write": ["name", "text"], "read": ["name"], "edit": ["name", "old"], 
 
 
 class Memory(Tool):
-    name, effects = "memory", ("write",)
+    name, effects, lean = "memory", ("write",), False
 
     def __init__(self, notebook: Callable[[Session], Notebook], shares: bool) -> None:
         self._notebook, self._shares = notebook, shares

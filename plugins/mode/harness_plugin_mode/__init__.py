@@ -50,7 +50,7 @@ class Settings(Options):
 
 
 class Announcer(ContextProvider):
-    name = "mode"
+    name, guards = "mode", True
 
     def __init__(self, modes: Modes) -> None:
         self._modes = modes

@@ -115,7 +115,7 @@ def test_a_child_obeys_the_root_s_present_mode_and_cannot_widen_it(agent):
     @tool(effects=[])
     async def delegate(session) -> None:
         async def narrow(request):
-            await session.equipment.commands(session)["mode"].run(session, "plan")
+            await session.commands()["mode"].run(session, "plan")
             return call("save")
 
         model = ScriptedModel([call("save"), narrow, LEAVE, call("save"), "Done."])
@@ -130,7 +130,7 @@ def test_a_child_obeys_the_root_s_present_mode_and_cannot_widen_it(agent):
 def test_the_slash_command_overrides_the_setting(agent):
     async def chat():
         async with agent([call("save"), "Done."], "plan").open() as opened:
-            command = opened.session.equipment.commands(opened.session)["mode"].run
+            command = opened.session.commands()["mode"].run
             assert await command(opened.session, "") == "Mode: plan. The modes are: execute, plan, review."
             with pytest.raises(SetupError, match="Did you mean 'execute'"):
                 await command(opened.session, "exec")

@@ -18,7 +18,7 @@ class SearchCheck(Middleware):
     name = "web_search"
 
     def open(self, session: Session) -> None:
-        for model in () if session.parent else (each.model for each in session.team):
+        for model in () if session.parent else (each.model for each in session.agents):
             if model and not getattr(model, "has_web_search", False):
                 able = ", ".join(name for name, preset in PRESETS.items() if preset.searches)
                 raise SetupError(

@@ -8,6 +8,7 @@ from harness_host import (
     BaseAgent,
     ErrorCategory,
     Host,
+    Key,
     Middleware,
     Model,
     ModelError,
@@ -17,6 +18,8 @@ from harness_host import (
     Session,
     shorten,
 )
+
+_TURN = Key[tuple[AsyncExitStack, set[Model]]]("models.fallback")
 
 
 class Fallback(Middleware):
@@ -34,7 +37,7 @@ class Fallback(Middleware):
         return self._spares[url]
 
     def open(self, session: Session) -> None:
-        for each in session.team:
+        for each in session.agents:
             if each.model:  # a missing key is reported now, and not in the middle of an outage
                 self._spare(each.agent, each.model)
 
@@ -43,18 +46,18 @@ class Fallback(Middleware):
     ) -> OrchestrationResult:
         async with AsyncExitStack() as resources:
             failed: set[Model] = set()  # the next turn, or a resume, tries them again
-            session.local[self] = resources, failed
+            session.local[_TURN] = resources, failed
             try:
                 return await call_next()
             finally:
-                del session.local[self]
+                del session.local[_TURN]
 
     async def model(
         self, session: Session, request: ModelRequest, call_next: Callable[[ModelRequest], Awaitable[ModelReply]]
     ) -> ModelReply:
-        if self not in session.local:  # outside a turn
+        if _TURN not in session.local:  # outside a turn
             return await call_next(request)
-        resources, failed = session.local[self]
+        resources, failed = session.local[_TURN]
         spare = self._spare(session.agent, request.model)
         if request.model not in failed:
             try:

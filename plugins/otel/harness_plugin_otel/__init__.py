@@ -41,7 +41,7 @@ class Telemetry(Middleware):
         self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
     ) -> OrchestrationResult:
         if not self._recorder:
-            if session.runtime.origin is not None:  # the process is ours, and not an application's
+            if session.is_standalone:  # the process is ours, and not an application's
                 set_up_from_environment()
             if not is_set_up(self._settings):
                 return await call_next()

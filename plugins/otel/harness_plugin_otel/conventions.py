@@ -80,14 +80,14 @@ def of_run(session: Session) -> tuple[str, Attributes]:
         "harness.turn": session.state.turn,
         "harness.parent.conversation.id": session.parent.id if session.parent else None,
     }
-    if len(session.team) > 1:
-        name = ", ".join(each.agent.name for each in session.team)
+    if len(session.agents) > 1:
+        name = ", ".join(each.agent.name for each in session.agents)
         return f"invoke_workflow {name}", {
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.workflow.name": name,
             **shared,
         }
-    agent, model = session.agent, session.equipment.model
+    agent, model = session.agent, session.model if session.has_model else None
     return f"invoke_agent {agent.name}", {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": agent.name,

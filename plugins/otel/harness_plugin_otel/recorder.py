@@ -64,7 +64,7 @@ class _Operation:
 
     def _cleaned(self, content: Attributes) -> Attributes:
         """What a plugin would keep out of the journal, such as a secret, stays out of a span."""
-        return self._session.host.rewrite(self._session, "otel.content", from_json(to_json(content)))
+        return self._session.cleaned("otel.content", from_json(to_json(content)))
 
 
 class Recorder:
@@ -79,7 +79,7 @@ class Recorder:
     async def run(
         self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
     ) -> OrchestrationResult:
-        duration = self._instruments.workflow if len(session.team) > 1 else self._instruments.agent
+        duration = self._instruments.workflow if len(session.agents) > 1 else self._instruments.agent
         with self._operation(session, *names.of_run(session), duration, parent=_caller(session)) as operation:
             result = await call_next()
             operation.set(names.of_result(result))
@@ -168,6 +168,6 @@ def _kind_of(error: Exception) -> str:
 
 def _caller(session: Session) -> Context | None:
     """The trace that a command was started in, as CI systems pass it on in TRACEPARENT."""
-    if session.runtime.origin is None or trace.get_current_span().get_span_context().is_valid:
+    if not session.is_standalone or trace.get_current_span().get_span_context().is_valid:
         return None
     return propagate.extract({key: os.environ.get(key.upper(), "") for key in ("traceparent", "tracestate")})

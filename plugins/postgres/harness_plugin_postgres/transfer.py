@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness_host import Event, LoopState, SessionBusy, SetupError, Store, from_json, to_json
+from harness_host import Event, ReplayedState, SessionBusy, SetupError, Store, from_json, to_json
 
 
 class _Exported(BaseModel):
@@ -65,7 +65,7 @@ def from_line(line: bytes) -> list[Event]:
         for seq, (type, ref, time, data) in enumerate(exported.events, 1)
     ]
     try:
-        if events[0].type != "session_started" or "parent" not in LoopState.replay(events).header:
+        if events[0].type != "session_started" or "parent" not in ReplayedState.replay(events).header:
             raise LookupError("session_started")
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"the events of session {exported.session} are damaged ({error!r})") from None

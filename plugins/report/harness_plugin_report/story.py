@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from harness_host import Event, Finding, LoopState, OrchestrationResult, SetupError, Store, Usage
+from harness_host import Event, Finding, OrchestrationResult, ReplayedState, SetupError, Store, Usage
 from harness_plugin_report.chart import Chart
 from harness_plugin_report.corrections import Correction, Corrections
 from harness_plugin_report.entries import Block, counted, pretty
@@ -39,7 +39,7 @@ class FileChange:
 
 class Story:
     def __init__(self, events: Sequence[Event], is_owned: bool, prefix: str) -> None:
-        self.state = state = LoopState(events[0].session)
+        self.state = state = ReplayedState(events[0].session)
         self.prefix, self.timeline = prefix, Timeline(state, prefix)
         corrections = Corrections(state, self.timeline)
         for event in events:

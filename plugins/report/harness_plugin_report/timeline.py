@@ -120,7 +120,7 @@ class Timeline:
         self._tell("retry", "Model failed" if data["delay"] is None else "Retry model", data["error"], **_retry(data))
 
     def _on_models_fallback(self, data: Data, event: Event) -> None:
-        self._tell("retry", "Fallback model", f"{data['to']} takes over: {data['error']}", tone="warn")
+        self._tell("retry", "Fallback model", data["notice"], tone="warn")
 
     def _on_verified(self, data: Data, event: Event) -> None:
         findings = [Finding(**each) for each in data["findings"]]

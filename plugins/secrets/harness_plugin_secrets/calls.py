@@ -18,11 +18,11 @@ async def real_arguments(session: Session, settings: Settings, name: str, given:
         return given
     vault = Vault.of(session, settings)
     only_writes = "write" in tool.declared_effects and tool.declared_effects <= {"read", "write"}
-    if any(fnmatchcase(name, each) for each in settings.pass_to) or not (only_writes or session.equipment.model):
+    if any(fnmatchcase(name, each) for each in settings.pass_to) or not (only_writes or session.has_model):
         return dict(restored(given, vault.values))
     if not (only_writes and "files" in tool.needs and "path" in given):
         return given
     held = await in_thread(lambda: vault.held_in(text_of(session, given["path"])))
     # Remembered for the call: if it is repeated after it has removed the secret, it must be the same call.
-    held = session.local.setdefault(("secrets.held", session.call.id), held)
+    held = session.local.setdefault(f"secrets.held {session.call.id}", held)
     return {**restored(given, held), "path": given["path"]}

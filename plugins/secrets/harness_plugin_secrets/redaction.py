@@ -6,6 +6,7 @@ from typing import Any
 
 from harness_host import (
     Action,
+    Key,
     Message,
     Middleware,
     ModelReply,
@@ -22,6 +23,8 @@ from harness_plugin_secrets.settings import Settings
 from harness_plugin_secrets.streaming import Stream
 from harness_plugin_secrets.vault import Vault, text_of
 
+_STREAM = Key[Stream]("secrets.stream")
+
 
 class Redaction(Middleware):
     name = "secrets"
@@ -33,7 +36,7 @@ class Redaction(Middleware):
     def record(self, session: Session | None, type: str, data: dict[str, Any]) -> dict[str, Any]:
         if type == "session_started":
             return data
-        if session and type == "model_failed" and (stream := session.local.get(Stream)):
+        if session and type == "model_failed" and (stream := session.local.get(_STREAM)):
             stream.discard()
         vault = Vault.of(session, self._settings) if session else Vault(self._settings)
         return dict(vault.redact_record(data))
@@ -44,11 +47,11 @@ class Redaction(Middleware):
         vault = Vault.of(session, self._settings)
         stream = Stream(vault, request.on_delta)
         if request.purpose == "step":
-            session.local[Stream] = stream
+            session.local[_STREAM] = stream
         # The journal is clean, but a plugin's own request, or a session from before this one's install, may not be.
         messages = [_clean(vault, message) for message in request.messages]
         system = _clean(
-            vault, session.local.setdefault(("secrets.system", request.system), Message("user", request.system))
+            vault, session.local.setdefault(f"secrets.system {request.system}", Message("user", request.system))
         )
         reply = await call_next(replace(request, system=system.text, messages=messages, on_delta=stream.add))
         stream.flush()

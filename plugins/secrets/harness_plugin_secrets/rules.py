@@ -37,7 +37,7 @@ class NoSecretsInCalls(Rule):
                 f"{what}, which may only stay in the file that holds it, through write_file or edit_file. "
                 "Have the code read it from an environment variable, or ask the user to put it in."
             )
-        if not session.equipment.model:
+        if not session.has_model:
             return Fail(f"{what} that is not stored, and so was lost when the run paused. Pass credentials as `deps`.")
         if "network" in action.effects:
             return Warn(f"{what}, and {check.tool} gets only the placeholder. See pass_to under [plugins.secrets].")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from harness_host import Session, digest
+from harness_host import Key, Session, digest
 from harness_plugin_secrets.detector import PLACEHOLDER, SECRET_NAME, Detector, Secret, looks_random
 from harness_plugin_secrets.settings import Settings
 
@@ -38,8 +38,9 @@ class Vault:
     def of(session: Session, settings: Settings) -> Vault:
         """Child agents share their root's, so that a placeholder means the same to all."""
         root = session.root
-        if not (vault := root.local.get(Vault)):
-            vault = root.local.setdefault(Vault, Vault(settings, root.uid))
+        key = Key[Vault]("secrets.vault")
+        if not (vault := root.local.get(key)):
+            vault = root.local.setdefault(key, Vault(settings, root.uid))
         assert isinstance(vault, Vault)
         return vault
 

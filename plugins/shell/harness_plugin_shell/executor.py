@@ -79,7 +79,7 @@ class LocalExecutor:
     def _planner(self) -> Planner:
         from harness_plugin_shell.policy import Planner
 
-        journal = getattr(self._session.runtime.store, "path", None)
+        journal = getattr(self._session.store, "path", None)
         return Planner(self._settings, self._workspace, self._session.host, journal)
 
     def _prepare(

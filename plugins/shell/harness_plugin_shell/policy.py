@@ -9,7 +9,7 @@ from os.path import exists, expanduser, isdir, isfile, realpath
 from pathlib import Path
 from typing import Literal
 
-from harness_host import Host, ToolError
+from harness_host import HostView, ToolError
 from harness_plugin_shell.settings import Settings
 from harness_plugin_shell.survey import Survey
 
@@ -49,7 +49,7 @@ class Policy:
 class Planner:
     """Makes each command's policy, from the settings and from what is on disk just then."""
 
-    def __init__(self, settings: Settings, workspace: Path, host: Host, journal: Path | None = None) -> None:
+    def __init__(self, settings: Settings, workspace: Path, host: HostView, journal: Path | None = None) -> None:
         def named(paths: Iterable[str]) -> list[Path]:
             # Links are followed now and never again: a command could redirect one in the workspace.
             return [_real(workspace / expanduser(path)) for path in paths]

@@ -19,7 +19,7 @@ def start_probe(session: Session) -> None:
     """Called with each command. The first starts the probe, to run beside it, if the agent has the provider."""
     # A small model takes a note after a result for a new request.
     if not (session.lean or _PROBE in session.local or session.events(_PROBED)):
-        for provider in session.equipment.providers:
+        for provider in session.providers:
             if isinstance(provider, Environment) and provider.programs:
                 session.local[_PROBE] = asyncio.create_task(provider.probe(session))
 
@@ -60,8 +60,6 @@ class Environment(ContextProvider):
         if probe := session.local.pop(_PROBE, None):
             probe.cancel()
             await asyncio.gather(probe, return_exceptions=True)
-        if not session.parent and isinstance(session.executor, LocalExecutor):
-            await session.executor.close()
 
     async def probe(self, session: Session) -> str:
         # Outside the workspace, no file of the project's can choose what a version manager's shim runs.

@@ -75,9 +75,7 @@ class CommandSucceeded(Rule):
     name, tools, live = "command_succeeded", ["shell"], True
 
     def fits(self, check: Check) -> bool:
-        return bool(
-            check.session and not check.session.equipment.model and isinstance(check.session.tools["shell"], Shell)
-        )
+        return bool(check.session and not check.session.has_model and isinstance(check.session.tools["shell"], Shell))
 
     async def check(self, check: Check) -> Fail | None:
         code, output = check.value["exit_code"], check.value["output"][-2000:].strip()

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from harness_host import Host
+from harness_host import HostView
 from harness_host.skills import Place, Skill
 from harness_plugin_skills.settings import WORKSPACE_FOLDERS
 
@@ -21,7 +21,7 @@ _OUR_NAMES = {
 }
 
 
-def may_grant(skill: Skill, place: Place, host: Host, workspace: Path | None) -> bool:
+def may_grant(skill: Skill, place: Place, host: HostView, workspace: Path | None) -> bool:
     """A file that came with the workspace, or that the agent could have written, must be trusted as it now is."""
     if not workspace:
         return True

@@ -8,6 +8,7 @@ from typing import Any
 from harness_host import (
     Command,
     ContextProvider,
+    Key,
     Session,
     Tool,
     ToolError,
@@ -27,6 +28,7 @@ from harness_plugin_skills.settings import Settings, places
 log = logging.getLogger("harness_host")
 
 _WARNINGS = 5
+_CATALOG = Key[Catalog]("skills.catalog")
 
 
 class LoadSkill(Tool):
@@ -88,20 +90,20 @@ class Skills(ContextProvider):
             if not place.path.exists() and not session.parent:
                 log.warning("The skills folder %s does not exist yet.", printable(place.path))
         if found:
-            session.local[Catalog] = Catalog(found, session.limits.skill_bytes)
+            session.local[_CATALOG] = Catalog(found, session.limits.skill_bytes)
 
     def close(self, session: Session) -> None:
-        if catalog := session.local.pop(Catalog, None):
+        if catalog := session.local.pop(_CATALOG, None):
             catalog.close()
 
     def tools(self, session: Session) -> list[Tool]:
-        return [self._tool] if Catalog in session.local else []
+        return [self._tool] if _CATALOG in session.local else []
 
     async def note(self, session: Session) -> dict[str, str] | None:
-        if Catalog not in session.local:
+        if _CATALOG not in session.local:
             return None
         snapshot, compactions = await _catalog(session).acurrent(), len(session.events("compacted"))
-        key = (self.name, session.agent.name)
+        key = f"skills.told {session.agent.name}"
         told, told_after, loads = session.local.get(key, (None, None, None))
         if told is snapshot and (told_after, loads) == (compactions, len(session.events("skills.loaded"))):
             return None
@@ -118,10 +120,10 @@ class Skills(ContextProvider):
         return notes
 
     def commands(self, session: Session) -> list[Command]:
-        if Catalog not in session.local:
+        if _CATALOG not in session.local:
             return []
         snapshot = _catalog(session).current()
-        others = (each for each in session.equipment.providers if each is not self)
+        others = (each for each in session.providers if each is not self)
         taken = {command.name for provider in others for command in provider.commands(session)}
         commands = {"skills": Command("skills", "List the skills, or search them.", _list_skills, hint="[QUERY]")}
         for name_of in (command_name, lambda skill: skill.path.parent.name):
@@ -154,8 +156,7 @@ def _slug(name: str) -> str:
 
 
 def _catalog(session: Session) -> Catalog:
-    catalog: Catalog = session.local[Catalog]
-    return catalog
+    return session.local[_CATALOG]
 
 
 def _named(skills: Iterable[Skill], name: str) -> Skill | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from harness_host import Session, ToolError, is_secret_file
+from harness_host import PATH_LIMITS, Session, ToolError, is_secret_file
 from harness_host.skills import Skill, Unreadable, read_file
 
 _LISTED = 40
@@ -35,7 +35,7 @@ def read_resource(skill: Skill, path: str, session: Session) -> str:
         raise ToolError(f"{path} may hold credentials, so it is not read.")
     in_workspace = session.workspace and file.is_relative_to(session.workspace)
     known_as = file.relative_to(session.workspace or "") if in_workspace else file
-    if (is_denied := session.service("denied_reads")) and is_denied(known_as.as_posix()):
+    if (limits := session.service(PATH_LIMITS)) and limits.denies("read", known_as.as_posix()):
         raise ToolError(f"The user has denied reading {path}.")
     if os.path.isdir(file):  # noqa: PTH112
         return file_list(skill, file) or "There are no other files."

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from harness_host import Flag, Host, Options, SetupError
+from harness_host import Flag, HostView, Options, SetupError
 from harness_host.skills import SHIPPED, Place
 
 WORKSPACE_FOLDERS = ("skills", ".agents/skills", ".claude/skills")
@@ -24,7 +24,7 @@ class Settings(Options):
     shipped: bool = Field(default=True, description="Offer the skills that come with the host.")
 
 
-def places(settings: Settings, host: Host, workspace: Path | None, *, lean: bool = False) -> list[Place]:
+def places(settings: Settings, host: HostView, workspace: Path | None, *, lean: bool = False) -> list[Place]:
     """Where skills are looked for, first wins. Without a workspace, only where the caller or a plugin says."""
     named = [(workspace or Path.cwd()) / folder.expanduser() for folder in settings.directories]
     for folder in named:
@@ -37,7 +37,10 @@ def places(settings: Settings, host: Host, workspace: Path | None, *, lean: bool
         found += (Place(workspace / folder, within) for folder in WORKSPACE_FOLDERS)
         found += map(Place, own)
     # Installed files seldom change, and watching them would cost every run the import of watchdog.
-    installed = [Place(folder, watched=not folder.is_relative_to(sys.prefix)) for folder in host.skill_directories]
+    installed = [
+        Place(folder, watched=not folder.is_relative_to(sys.prefix))
+        for folder in host.collect("harness_skill_directories")
+    ]
     if workspace and settings.shipped:
         installed.append(Place(SHIPPED, watched=False))
     if not lean:  # a list of skills that nobody chose for the task distracts a small model from it

@@ -1,6 +1,7 @@
 """Background agents: child sessions that the model can start, list, wait for, continue and cancel."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from copy import copy
 
 from harness_host import ContextProvider, Middleware, OrchestrationResult, Rule, Session, Tool, hookimpl
 from harness_plugin_subagents.reports import background_agents, has_ended, send_news, untold
@@ -16,16 +17,16 @@ class Subagents(ContextProvider):
 
     def __init__(self, settings: Settings) -> None:
         self._roster = Roster(settings)
-        self._tools = [StartAgent(self._roster), manage_agents]
-        self._asked_for = bool(settings.agents)
+        self._tools = [StartAgent(self._roster), copy(manage_agents)]
+        for each in self._tools:
+            each.lean = bool(settings.agents)  # agents that the user has named are offered to any model
 
-    def open(self, session: Session) -> None:
-        session.children.after_join.append(send_news)
+    def before_answer(self, session: Session) -> None:
+        send_news(session)
 
     def tools(self, session: Session) -> Iterable[Tool]:
-        has_room = self._asked_for or not session.lean
         may_spawn = len(session.lineage) <= session.limits.child_depth
-        return self._tools if self._roster.agents and has_room and may_spawn else ()
+        return self._tools if self._roster.agents and may_spawn else ()
 
     def rules(self, session: Session) -> Iterable[Rule]:
         if not session.parent:
@@ -38,7 +39,7 @@ class Subagents(ContextProvider):
         return None
 
     def status(self, session: Session) -> str | None:
-        running = sum(1 for _ in session.children.unfinished())
+        running = sum(not has_ended(report) for report in session.state.children.values())
         return f"{running} agent{'s' * (running > 1)} running" if running else None
 
 

@@ -1,12 +1,24 @@
 """Tells the parent how its children ended: once each, in a result of `manage_agents` or else in a message."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict
 
-from harness_host import Check, Outcome, Session, Warn, rule, shorten
+from harness_host import Check, EventType, Outcome, Session, Warn, events, rule, shorten
 
-STARTED, _TOLD = "subagents.started", "subagents.told"
-Report = dict[str, Any]
+Report = Mapping[str, Any]
+
+
+class Started(TypedDict):
+    key: str
+
+
+class _Told(TypedDict):
+    key: str
+    call: str | None
+
+
+STARTED = EventType[Started]("subagents.started")
+_TOLD = EventType[_Told]("subagents.told")
 
 
 def short_id(report: Report) -> str:
@@ -20,7 +32,7 @@ def has_ended(report: Report) -> bool:
 def ours(session: Session) -> dict[str, Report]:
     """The latest report of each child that this plugin started, in any turn, by its short id."""
     keys = {event.data["key"] for event in session.events(STARTED)}
-    return {short_id(event.data): event.data for event in session.events("child") if event.data["key"] in keys}
+    return {short_id(event.data): event.data for event in session.events(events.CHILD) if event.data["key"] in keys}
 
 
 def untold(session: Session) -> list[Report]:
@@ -34,7 +46,7 @@ def untold(session: Session) -> list[Report]:
 
 
 def mark_told(session: Session, report: Report, call: str | None) -> None:
-    session.append(_TOLD, {"key": report["key"], "call": call})
+    session.append(_TOLD, _Told(key=report["key"], call=call))
 
 
 def send_news(session: Session) -> None:
@@ -58,13 +70,14 @@ def described(report: Report) -> str:
     return "\n".join(filter(None, lines))
 
 
-@rule(on="answer", live=True, fits=lambda check: bool(check.session and check.session.state.children))
+@rule(on="answer", live=True, verifies=False, fits=lambda check: bool(check.session and check.session.state.children))
 async def background_agents(check: Check, session: Session) -> list[Warn]:
     """Shows each background agent that failed or was stopped. Whether the work is done anyway, other rules judge."""
 
     def failures() -> Iterator[Report]:
         for child in session.state.children.values():
-            for each in (child, *child["children"]):
+            family: list[Report] = [child, *child["children"]]
+            for each in family:
                 if each["status"] != "completed" and each["reason"] != "cancelled":
                     yield each
 

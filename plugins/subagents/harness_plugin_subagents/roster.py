@@ -8,7 +8,7 @@ from harness_host import (
     BaseAgent,
     ContextProvider,
     HarnessAgent,
-    Host,
+    HostView,
     ReActAgent,
     Rule,
     Session,
@@ -22,7 +22,6 @@ _ROLE = (
     "Another agent has given you one part of its work. It sees only your final answer, so put in that answer "
     "all that it needs, and say plainly what you could not do."
 )
-_CONSTRAINING = ("approval", "mode")  # these speak of every tool, not just of their own
 
 
 class Roster:
@@ -42,11 +41,12 @@ class Roster:
         agent.name, agent.max_steps = name, agent.max_steps or self._settings.max_steps
         has_model = isinstance(agent, HarnessAgent) and agent.host.settings.model
         if isinstance(agent, ReActAgent) and not (agent.model or agent.base_url or has_model):
-            agent.model, agent.context_window = parent.equipment.model, agent.context_window or parent.context_window
+            agent.model = parent.model if parent.has_model else None
+            agent.context_window = agent.context_window or parent.context_window
             if not agent.model_options and (options := parent.agent.model_options):
                 agent.model_options = options.model_copy(update={"tool_choice": None})
         if isinstance(agent, HarnessAgent):
-            agent.rules = [*agent.rules, *agent.runtime.rules]
+            agent.rules = [*agent.rules, *agent.setup.rules]
         return agent
 
     def check(self, root: Session) -> None:
@@ -65,8 +65,8 @@ class Roster:
             elif isinstance(entry, HarnessAgent):
                 own = entry.host.settings
                 differing = [key for key in ("plugins", "disable", "rules", "require") if getattr(own, key)]
-                differing += ["workspace"] if entry.runtime.workspace not in (None, root.workspace) else []
-                differing += ["services"] if entry.runtime.services else []
+                differing += ["workspace"] if entry.setup.workspace not in (None, root.workspace) else []
+                differing += ["services"] if entry.setup.services else []
                 if differing:
                     raise SetupError(
                         f"The background agent {name} sets its own {differing[0]}, but a child runs under its "
@@ -82,7 +82,7 @@ class _Delegate(ReActAgent):
         self._profile, self._like = profile, parent.agent
         self._allowed = {tool for tool in parent.tools if profile.tools is None or tool in profile.tools}
         self.fallback_names = self._like.fallback_names
-        inherited = (each for each in parent.equipment.providers if each.name != "planning")
+        inherited = (each for each in parent.providers if each.inherited)
         self.providers = [each if profile.tools is None else _Narrowed(each, self._allowed) for each in inherited]
 
     def choose_tools(self, session: Session) -> list[Tool]:
@@ -101,7 +101,7 @@ class _Narrowed(ContextProvider):
 
     def __init__(self, inner: ContextProvider, allowed: Collection[str]) -> None:
         self._inner, self._allowed, self._speaks = inner, allowed, True
-        self.name, self.plugin = inner.name, inner.plugin
+        self.name, self.plugin, self.guards = inner.name, inner.plugin, inner.guards
 
     def open(self, session: Session) -> Any:
         return self._inner.open(session)
@@ -112,7 +112,7 @@ class _Narrowed(ContextProvider):
     def tools(self, session: Session) -> Iterable[Tool]:
         offered = list(self._inner.tools(session))
         kept = [each for each in offered if getattr(each, "name", None) in self._allowed]
-        self._speaks = bool(kept) or not offered or self.name in _CONSTRAINING
+        self._speaks = bool(kept) or not offered or self.guards  # a guard speaks of every tool
         return kept
 
     def rules(self, session: Session) -> Iterable[Rule]:
@@ -121,6 +121,9 @@ class _Narrowed(ContextProvider):
     def instructions(self, session: Session) -> Any:
         return self._inner.instructions(session) if self._speaks else None
 
+    def before_answer(self, session: Session) -> None:
+        self._inner.before_answer(session)
+
     def note(self, session: Session) -> Any:
         return self._inner.note(session) if self._speaks else None
 
@@ -128,5 +131,5 @@ class _Narrowed(ContextProvider):
 class _Missing(BaseAgent):
     """Stands for an agent that a resumed session began with, so that the child fails like any other."""
 
-    def choose_model(self, host: Host) -> None:
+    def choose_model(self, host: HostView) -> None:
         raise SetupError(f"The agent {self.name} is no longer in the settings.")

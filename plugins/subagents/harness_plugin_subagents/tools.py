@@ -10,6 +10,7 @@ from harness_host import Session, Tool, ToolError, ToolResult, shorten, suggest,
 from harness_plugin_subagents.reports import (
     STARTED,
     Report,
+    Started,
     described,
     has_ended,
     heading,
@@ -57,7 +58,7 @@ class StartAgent(Tool):
         child = await session.spawn(
             roster.build(name, session), task, id=earlier["session"] if earlier else None, timeout=roster.timeout(name)
         )
-        session.append(STARTED, {"key": key})
+        session.append(STARTED, Started(key=key))
         started = f"Started agent {short_id(child.report)}. You will get its answer when it ends."
         return ToolResult(data=_facts(child.report), text="\n\n".join([*map(described, unseen), started]))
 
@@ -75,7 +76,7 @@ async def manage_agents(
         lines = (f"{heading(each)} Task: {shorten(each['task'], 80)}" for each in reports)
         return ToolResult(data=[_facts(each) for each in reports], text="\n".join(lines) or "There are no agents.")
     reports = [_find(session, id)] if id else untold(session)
-    children = [child for each in reports if (child := session.children.get(each["session"]))]
+    children = [child for each in reports if (child := session.child(each["session"]))]
     with suppress(TimeoutError), session.off_the_clock():
         async with asyncio.timeout(seconds if action == "wait" else None):
             for child in children:

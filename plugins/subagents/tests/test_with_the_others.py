@@ -95,7 +95,7 @@ def test_a_running_child_obeys_a_change_of_mode(harness):
     @tool(effects=["read"])
     async def meanwhile(session) -> None:
         root = session.root
-        assert "plan" in await resolved(root.equipment.commands(root)["mode"].run(root, "plan"))
+        assert "plan" in await resolved(root.commands()["mode"].run(root, "plan"))
 
     script = [DELEGATE, call("meanwhile"), WRITE, "Refused.", "Done."]
     harness.use("subagents", "files", "mode").run(script, tools=[meanwhile]).assert_completed()

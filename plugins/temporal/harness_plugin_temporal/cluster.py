@@ -15,6 +15,7 @@ from harness_host import (
     Host,
     LoopState,
     OrchestrationResult,
+    ReplayedState,
     SessionWaiting,
     SetupError,
     Store,
@@ -234,7 +235,7 @@ def _check_root(session: str, state: LoopState) -> None:
 
 
 def _check_free(session: str, events: list[Event]) -> None:
-    state = LoopState.replay(events)
+    state = ReplayedState.replay(events)
     _check_root(session, state)
     if state.status == "waiting":
         raise SessionWaiting(f"Session {session} is waiting. Answer it (`harness pending`) before it gets a new task.")
@@ -243,7 +244,7 @@ def _check_free(session: str, events: list[Event]) -> None:
 
 
 def _continuation(session: str, events: list[Event], given: Order) -> Order:
-    state = LoopState.replay(events)
+    state = ReplayedState.replay(events)
     _check_root(session, state)
     if not state.events[SUBMITTED]:
         if not state.turn:

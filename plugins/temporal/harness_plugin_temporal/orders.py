@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from harness_host import Event, Host, LoopState, OrchestrationResult, Store, from_json, to_json
+from harness_host import Event, Host, LoopState, OrchestrationResult, ReplayedState, Store, from_json, to_json
 
 SUBMITTED, REFUSED, CLOSED = "temporal.submitted", "temporal.refused", "temporal.closed"
 _ENDINGS = ("completed", "failed", "stopped")
@@ -41,7 +41,7 @@ class Standing:
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "Standing | None":
-        state = LoopState.replay(events)
+        state = ReplayedState.replay(events)
         return cls(state) if state.events[SUBMITTED] else None
 
     def _last(self, *types: str) -> int:
@@ -87,7 +87,7 @@ class Standing:
         if self.has_begun:
             result = OrchestrationResult.of(self.state)
         else:
-            blank = OrchestrationResult.of(LoopState(self.state.session))
+            blank = OrchestrationResult.of(ReplayedState(self.state.session))
             result = replace(blank, task=self.order.task or "", status="queued")
         if closings := self._since(CLOSED, SUBMITTED, "turn_started", "resumed"):
             ending = closings[-1].data
@@ -98,7 +98,7 @@ class Standing:
 
 def new_event(host: Host, session: str, type: str, data: dict[str, Any], ref: str | None = None) -> Event:
     """As the host makes them, so that middleware such as redaction applies."""
-    return Event(session, type, host.rewrite(None, type, from_json(to_json(data))), time.time(), ref)
+    return Event(session, type, host.cleaned(type, from_json(to_json(data))), time.time(), ref)
 
 
 async def post(host: Host, store: Store, session: str, type: str, data: dict[str, Any], ref: str | None = None) -> None:

@@ -19,6 +19,7 @@ from harness_host import (
     Host,
     LoopConfig,
     Orchestrator,
+    Profile,
     Rule,
     Runner,
     SetupError,
@@ -26,14 +27,12 @@ from harness_host import (
     Tool,
     suggest,
 )
-from harness_host.cli import Launch
 from harness_plugin_temporal import Settings
 from harness_plugin_temporal.orders import Order
 from harness_plugin_temporal.settings import TASK, Bounds, extended
 
 Factory = Callable[..., Runner | BaseAgent]
 
-_GUARDS = ("approval", "mode")
 _BOUNDING_HOOKS = ("harness_verifier_rules", "harness_termination_conditions", "harness_middleware")
 
 
@@ -100,11 +99,12 @@ class Runners:
         runner = self._flow(flow, host, shared) if flow else HarnessAgent(host=host, **shared)
         if self._origin and workspace:  # `harness resume` and `dead-letters retry` can then build it again
             flags = [*self._origin["flags"], *(layer.values for layer in host.layers if layer.source == TASK)]
-            runner.runtime.origin = self._origin | {"workspace": str(workspace), "flags": flags, "flow": flow}
+            origin = self._origin | {"workspace": str(workspace), "flags": flags, "flow": flow}
+            runner.setup.origin = lambda uid: origin
         return runner
 
     def _flow(self, source: tuple[str, str], host: Host, shared: dict[str, Any]) -> Runner:
-        flow = Launch(flow_source=source).flow
+        flow = Profile(flow_source=source).flow
         assert flow
         for spec in flow.file.agents:
             if spec.model:
@@ -114,7 +114,9 @@ class Runners:
                 self._check_import(name)
         agents = flow.agents(host, shared)
         for agent in agents:  # a pipeline is trusted by the user who runs it, but a worker did not write this one
-            agent.providers += (name for name in _GUARDS if name in host.providers and name not in agent.providers)
+            agent.providers += (
+                name for name, each in host.providers.items() if each.guards and name not in agent.providers
+            )
         return Orchestrator(agents, host=host, **shared)
 
     def _check_import(self, name: str) -> None:
@@ -144,21 +146,22 @@ class Runners:
             if not isinstance(made, BaseAgent):
                 raise SetupError(f"{name} must return an agent or an Orchestrator, and not {type(made).__name__}.")
             return Orchestrator([made], host=given.get("host") or self._bounds.host_for(order.settings), **shared)
-        if shared["workspace"] not in (None, made.runtime.workspace):  # it would gain tools that its code withheld
+        if shared["workspace"] not in (None, made.setup.workspace):  # it would gain tools that its code withheld
             raise SetupError(f"The task names a workspace, but {name} takes none. Submit it without one.")
         host = made.host if made.host is given.get("host") else self._adopted(name, made.host, order)
-        runner, config = copy(made), _tightest(made.runtime.config, host.settings.loop)
-        runner.runtime = replace(made.runtime, host=host, store=self._store, config=config, answerable=True)
+        runner, config = copy(made), _tightest(made.setup.config, host.settings.loop)
+        runner.setup = replace(made.setup, host=host, store=self._store, config=config, answerable=True)
         return runner
 
     def _adopted(self, name: str, own: Host, order: Order) -> Host:
         """An agent's own host, put under the worker's settings, rules and conditions all the same."""
         if chosen := {"model", "instructions"} & {key for layer in order.settings for key in layer}:
             raise SetupError(f"The task sets {min(chosen)}, but {name} chooses its own. Submit it without that.")
+        guarding = {provider.plugin for provider in self._host.providers.values() if provider.guards}
         bounding = {
             key: plugin
             for key, plugin in self._host.plugins.items()
-            if key in _GUARDS or any(plugin.records.get(hook) for hook in _BOUNDING_HOOKS)
+            if key in guarding or any(plugin.records.get(hook) for hook in _BOUNDING_HOOKS)
         }
         host = Bounds(extended(own, self._host.layers, bounding), self._settings.task_settings).host_for(order.settings)
         _check_plugins(order, host)

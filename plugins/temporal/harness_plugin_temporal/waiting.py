@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from harness_host import Event, LoopState, OrchestrationResult, SetupError, Store
+from harness_host import Event, OrchestrationResult, ReplayedState, SetupError, Store
 from harness_plugin_temporal.connection import Connection, TemporalError
 from harness_plugin_temporal.orders import SUBMITTED, Standing
 
@@ -19,7 +19,7 @@ class Watch:
 
     def __init__(self, store: Store, session: str) -> None:
         self._store, self.session = store, session
-        self._state, self._seen = LoopState(session), 0
+        self._state, self._seen = ReplayedState(session), 0
 
     async def refresh(self, listener: Callable[[Event], None] | None) -> None:
         if events := await self._store.read(self.session, self._seen):

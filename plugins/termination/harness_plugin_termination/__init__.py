@@ -60,6 +60,7 @@ def _budgets(settings: Settings) -> Iterator[TerminationCondition]:
         used = usage.cost or 0
         return Stop(TermReason.BUDGET, f"${used:.4f} was spent of ${limit:g} (max_cost).") if used >= limit else None
 
+    time_budget.max_seconds = settings.max_seconds
     limits = (
         (settings.max_tokens, token_budget),
         (settings.max_seconds, time_budget),

@@ -57,7 +57,7 @@ def _listed(todos: Iterable[Todo]) -> str:
 
 
 class WriteTodos(Tool):
-    name, effects = "write_todos", ()
+    name, effects, lean = "write_todos", (), False
     description = "Replace your todo list, for work of several steps. You cannot finish while an item is open."
 
     def __init__(self, most: int) -> None:
@@ -95,7 +95,13 @@ def _dropped(session: Session) -> list[str]:
     return dropped
 
 
-@rule(on="answer", name="todo", live=True, fits=lambda check: bool(check.session and check.session.events(UPDATED)))
+@rule(
+    on="answer",
+    name="todo",
+    live=True,
+    verifies=False,
+    fits=lambda check: bool(check.session and check.session.events(UPDATED)),
+)
 async def nothing_is_open(check: Check, session: Session) -> list[Verdict]:
     """No todo is open, and the result names any that was dropped."""
     verdicts: list[Verdict] = []
@@ -117,7 +123,7 @@ class TodoList(ContextProvider):
         self._tool = WriteTodos(settings.max_items)
 
     def tools(self, session: Session) -> Iterable[Tool]:
-        return [] if session.lean else [self._tool]
+        return [self._tool]
 
     def rules(self, session: Session) -> Iterable[Rule]:
         return [nothing_is_open]

@@ -43,7 +43,7 @@ def test_the_list_survives_a_resume_and_a_compaction(harness, tmp_path):
     async def resume():
         async with agent.open("s") as opened:
             await opened.session.compact(opened.session.state.history[:1])
-            assert [each.status(opened.session) for each in opened.session.equipment.providers] == ["0/1 done"]
+            assert [each.status(opened.session) for each in opened.session.providers] == ["0/1 done"]
             return await opened.resume()
 
     assert run_sync(resume()).answer == "Done."

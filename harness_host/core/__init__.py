@@ -1,0 +1,1 @@
+"""The engine. Its imports run one way: sessions, loop, verifier, journal and plugins, spec, util."""

@@ -1,0 +1,1 @@
+"""Opens, runs, follows and manages sessions. Every front end uses this."""

@@ -1,0 +1,1 @@
+"""Helpers for text, globs and threads. They know nothing of agents."""

@@ -1,1 +1,0 @@
-"""The one loop, and the session that it runs."""

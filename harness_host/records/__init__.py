@@ -1,1 +1,0 @@
-"""The typed records that the host and its plugins exchange."""

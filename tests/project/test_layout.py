@@ -15,7 +15,7 @@ from harness_host.core.spec.hooks import RECORDS
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = sorted(file.parent.name for file in ROOT.glob("plugins/*/pyproject.toml"))
-OPTIONAL = {"finance", "code", "secrets", "mcp", "local", "postgres", "temporal"}
+OPTIONAL = {"acp", "adapters", "bridge", "finance", "local", "mcp", "postgres", "secrets", "serve", "temporal"}
 PUBLIC = {module.__name__: set(module.__all__) for module in (harness_host, harness_host.skills)}
 PUBLIC["harness_host.cli"] = set(harness_host.cli.api.__all__)
 

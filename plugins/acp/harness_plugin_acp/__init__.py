@@ -1,0 +1,1 @@
+"""The agent in editors that speak the Agent Client Protocol."""

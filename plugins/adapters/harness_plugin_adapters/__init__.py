@@ -1,0 +1,1 @@
+"""Lets tools of LangChain, pydantic-ai and openai-agents be passed to an agent."""

@@ -1,0 +1,1 @@
+"""Adds, updates and removes plugins, skills and rule files."""

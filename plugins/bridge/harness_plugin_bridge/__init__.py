@@ -1,0 +1,1 @@
+"""Serves every provider that pydantic-ai knows as a model."""

@@ -1,0 +1,1 @@
+"""Sends back an answer that the record contradicts, and lets an agent give up."""

@@ -1,0 +1,1 @@
+"""Runs a user's own cases against an agent, with rules as the judges."""

@@ -1,0 +1,1 @@
+"""Applies the installed rules to Claude Code, Codex and Gemini CLI."""

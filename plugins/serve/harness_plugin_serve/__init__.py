@@ -1,0 +1,1 @@
+"""An AG-UI endpoint, and a web console for sessions and approvals."""

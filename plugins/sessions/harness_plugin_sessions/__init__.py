@@ -1,0 +1,1 @@
+"""Commands that list, show, fork, export and delete stored sessions."""

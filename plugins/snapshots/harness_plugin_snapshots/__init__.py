@@ -1,0 +1,1 @@
+"""Records every change to the workspace, for rules, diff and undo."""

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -28,6 +29,21 @@ _QUOTING = re.compile(r"""\\(.)|'([^']*)'|"((?:[^\\"]|\\.)*)\"""", re.DOTALL)
 _COMMANDS = {"command", "declaration_command", "unset_command", "test_command"}
 _KEYWORDS = {"!", "time", "coproc", "[[", "]]", "then", "else", "elif", "fi", "do", "done", "in", "esac"}
 _NESTING = 20  # each command repeats the text of those inside it, so deeper lines would give huge subjects
+
+
+class Parsed(NamedTuple):
+    """What a command line runs."""
+
+    subjects: list[str]
+    opaque: bool
+    only_reads: bool
+
+
+def parse(line: str) -> Parsed:
+    """The commands of a line, whether it may run others too, and whether all of them only read."""
+    subjects, opaque = subjects_of(line)
+    readers = {"ls", "cat", "head", "tail", "wc", "grep", "pwd"}
+    return Parsed(subjects, opaque, not opaque and all(each.split()[0] in readers for each in subjects))
 
 
 def subjects_of(line: str) -> tuple[list[str], bool]:

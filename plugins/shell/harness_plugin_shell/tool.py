@@ -25,11 +25,11 @@ class Shell(Tool):
         self._settings = settings
 
     def describe(self, arguments: dict[str, Any], session: Session) -> Action:
-        from harness_plugin_shell.subjects import subjects_of
+        from harness_plugin_shell.subjects import parse
 
         command, network = arguments["command"], arguments.get("network")
         self._check(command, arguments.get("timeout"))
-        subjects, opaque = subjects_of(command)
+        subjects, opaque, _ = parse(command)
         cautions = ["It asks for the network."] if network else []
         if isinstance(executor := session.executor, LocalExecutor) and executor.sandbox.caution:
             cautions.append(executor.sandbox.caution)

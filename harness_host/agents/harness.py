@@ -14,7 +14,7 @@ from harness_host.agents.pipeline import Fallbacks
 from harness_host.agents.react import ReActAgent
 from harness_host.core.sessions.runner import Runner
 from harness_host.core.spec.config import ModelOptions
-from harness_host.core.spec.errors import SetupError, ToolError, refuse_unknown
+from harness_host.core.spec.errors import ToolError, refuse_unknown
 from harness_host.core.spec.host import HostView
 from harness_host.core.spec.messages import Model
 from harness_host.core.spec.result import Output
@@ -130,7 +130,7 @@ class HarnessAgent(ReActAgent, Runner[Output]):
     def instructions(self, session: Session) -> str:
         default = LEAN_INSTRUCTIONS if session.lean else DEFAULT_INSTRUCTIONS
         opening = default if self._harness_instructions is None else self._harness_instructions
-        return "\n\n".join(filter(None, [opening, self.system_prompt, _workspace_instructions(session)]))
+        return "\n\n".join(filter(None, [opening, self.system_prompt]))
 
     def answer_data(self, session: Session, text: str) -> Any:
         with suppress(ValidationError):
@@ -142,16 +142,3 @@ class HarnessAgent(ReActAgent, Runner[Output]):
         with suppress(ValidationError):  # possible only if the settings have switched the rule off
             return self._form.parse(answer) if self._form else None
         return None
-
-
-def _workspace_instructions(session: Session) -> str:
-    if not (workspace := session.workspace):
-        return ""
-    file = next((each for each in sorted(workspace.glob("[Aa][Gg][Ee][Nn][Tt][Ss].[Mm][Dd]")) if each.is_file()), None)
-    # A cloned project's link must not send another file, such as a key, to the model.
-    if not file or not file.resolve().is_relative_to(workspace) or file.resolve().suffix.lower() != ".md":
-        return ""
-    if file.stat().st_size > session.limits.message_bytes:
-        raise SetupError(f"{file} is larger than {session.limits.message_bytes:,} bytes (limits.message_bytes).")
-    text = file.read_text(encoding="utf-8-sig", errors="replace").strip()
-    return text and f"The project's own instructions ({file.name}):\n{text}"

@@ -198,17 +198,10 @@ def test_a_small_window_gets_shorter_default_instructions_and_all_of_the_callers
     assert system(harness_instructions="Hi.") == "Hi."
 
 
-def test_instructions_add_replace_and_include_agents_md(harness):
-    harness.write("AGENTS.md", "\ufeffUse tabs.\r\n")
+def test_instructions_are_added_or_replaced(harness):
     system = harness.run(["Done."], instructions="Be brief.").model.requests[0].system
-    assert system.index("Think before") < system.index("Be brief.") < system.index("\nUse tabs.")
+    assert system.index("Think before") < system.index("Be brief.")
     assert harness.run(["Done."], harness_instructions="Hi.", workspace=None).model.requests[0].system == "Hi."
-
-
-def test_a_linked_agents_md_does_not_leak_another_file(harness, tmp_path):
-    (tmp_path / "private.md").write_text("private")
-    (harness.workspace / "AGENTS.md").symlink_to(tmp_path / "private.md")
-    harness.run(["Done."]).assert_model_never_saw("private")
 
 
 def test_output_type_is_enforced(harness):

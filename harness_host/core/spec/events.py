@@ -225,6 +225,7 @@ class CallStarted(TypedDict):
     tool: str
     effects: list[str]
     paths: list[str]
+    subjects: NotRequired[list[str]]
     repeatable: NotRequired[bool]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness_host.skills import Catalog, Place, catalog, events, scan, tree, watcher
+from harness_host.skills.tree_events import TreeEvents
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify and /proc")
 
@@ -59,7 +60,7 @@ def expect(request, own_watcher, monkeypatch):
         raise OSError(errno.ENOSPC, "inotify watch limit reached")
 
     if request.param == "recursive":
-        monkeypatch.setattr(events, "Events", events.TreeEvents)
+        monkeypatch.setattr(events, "Events", TreeEvents)
     elif request.param == "exhausted":
         monkeypatch.setattr(events.Events, "watch", exhausted)
 

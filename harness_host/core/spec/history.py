@@ -42,7 +42,8 @@ class History:
     def from_messages(cls, messages: EarlierMessages) -> Self:
         """The history of a conversation, given as `Message`s or as Chat Completions dicts.
 
-        A result that is a JSON object or array is parsed.
+        A result that is a JSON object or array is parsed. One that starts with `Error:` counts as a failure, unless
+        the message has `is_error`.
         """
         conversation = as_messages(messages)
         calls: list[PastCall] = []
@@ -98,7 +99,8 @@ def _from_chat(message: Mapping[str, Any]) -> Message:
         calls = tuple(ToolCall.parse(function["name"], function.get("arguments"), id) for function, id in functions)
         return Message("assistant", text, calls)
     if role == "tool":
-        return Message("tool", text, call_id=message["tool_call_id"], is_error=bool(message.get("is_error")))
+        is_error = message.get("is_error", text.startswith("Error:"))  # the format itself has no such field
+        return Message("tool", text, call_id=message["tool_call_id"], is_error=bool(is_error))
     if role not in ("user", "system", "developer"):
         raise ValueError(f"there is no role {role!r}")
     return Message("user", text, images=images, source="earlier" if role == "user" else "note")

@@ -159,4 +159,4 @@ def test_a_declared_rule_can_be_switched_off(harness):
 )
 def test_a_pack_s_mistake_is_named(harness, table, problem):
     with pytest.raises(SetupError, match=re.escape(problem)):
-        rules_from(harness.write("rules.toml", f"[own]\n{table}"))
+        rules_from(harness.write("rules.toml", f"[own]\n{table}"))[0].compile()

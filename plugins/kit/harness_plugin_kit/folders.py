@@ -1,0 +1,123 @@
+"""The rule files of the workspace, of the user, and of the folders that other plugins offer.
+
+A workspace's files are never used in place, since the agent can write there. Those that `harness trust` covers are
+copied to the user's data, and a copy stays in force for as long as it is trusted, whatever becomes of the original.
+"""
+
+import logging
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness_host import HostView, Rule, SetupError, digest
+from harness_plugin_kit.loading import rules_from
+
+SUFFIXES = (".toml", ".json")  # rules, and their schemas
+_LARGEST_BYTES = 1_000_000
+
+log = logging.getLogger("harness_host")
+
+_Listing = dict[Path, tuple[int, int, int]]
+
+
+@dataclass
+class _Loaded:
+    listing: _Listing = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)
+
+
+class RuleFolders:
+    """Its `load` is a `RuleSource`'s."""
+
+    def __init__(self, host: HostView, workspace_folder: str, shadow: Collection[str]) -> None:
+        self._host, self._workspace_folder, self._shadow = host, workspace_folder, shadow
+        self._loaded: dict[Path | None, _Loaded] = {}
+        self._reported: set[tuple[Path, str]] = set()
+
+    def load(self, workspace: Path | None) -> Sequence[Rule]:
+        """The rules of all folders. They are read again only when a file has changed."""
+        folders = [self._host.home / "rules", *self._host.collect("kit_rule_directories")]
+        listing = {file: stamp for folder in folders for file, stamp in _listed(Path(folder)).items()}
+        originals: dict[Path, Path] = {}
+        if workspace and self._workspace_folder and workspace / self._workspace_folder not in folders:
+            copies = self._trusted_copies(workspace)
+            originals = {copy: workspace / self._workspace_folder / copy.name for copy in copies}
+            listing |= copies
+        loaded = self._loaded.setdefault(workspace, _Loaded())
+        if listing != loaded.listing:
+            loaded.rules, loaded.listing = self._read(listing, originals), listing
+        return loaded.rules
+
+    def _read(self, files: Iterable[Path], originals: dict[Path, Path]) -> list[Rule]:
+        rules, places = [], {name: f"the plugin {rule.plugin}" for name, rule in self._host.rules.items()}
+        for file in (file for file in files if file.suffix.lower() == ".toml"):
+            shown = originals.get(file, file)
+            for rule in rules_from(file, shown_as=shown):
+                if rule.name in places:
+                    raise SetupError(f"{shown} and {places[rule.name]} both have a rule {rule.name}. Rename one.")
+                places[rule.name] = str(shown)
+                if file.stem in self._shadow:
+                    rule.level = "warn"
+                rules.append(rule)
+        return rules
+
+    def _trusted_copies(self, workspace: Path) -> _Listing:
+        folder, kept = workspace / self._workspace_folder, self._host.home / "trusted-rules" / digest(str(workspace))
+        files = _listed(folder)
+        if not (files or kept.exists()):
+            return {}
+        trust = self._host.trust(workspace)
+        is_trusted = trust.covers_workspace()
+        present = {file.name: _content(file) if is_trusted else None for file in files}
+        copied = {file.name: _content(file) for file in _listed(kept)}
+        for name in sorted(present.keys() | copied.keys()):
+            content, copy = present.get(name), copied.get(name)
+            # Trust is by content, so one trusted file must not be able to take the place of another.
+            if copy is not None and trust.covers(copy):
+                if content != copy:
+                    self._report(folder / name, "is changed or gone; the version that you trusted still applies")
+            elif content is not None and trust.covers(content):
+                _write(kept / name, content)
+            else:
+                (kept / name).unlink(missing_ok=True)
+                if name in present and name.lower().endswith(".toml"):
+                    self._report(folder, "has rule files that are not trusted, and those do not apply")
+        return _listed(kept)
+
+    def _report(self, path: Path, problem: str) -> None:
+        if (path, problem) not in self._reported:
+            self._reported.add((path, problem))
+            log.warning("%s %s. If it is as you want it, run `harness trust`.", path, problem)
+
+
+def _listed(folder: Path) -> _Listing:
+    try:
+        with os.scandir(folder) as entries:
+            named = (each for each in entries if each.name.lower().endswith(SUFFIXES) and each.name[0] != ".")
+            found = {Path(each): each.stat() for each in named if each.is_file()}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise SetupError(f"Cannot read the rules in {folder}: {error.strerror}.") from None
+    return {file: (each.st_mtime_ns, each.st_size, each.st_ino) for file, each in sorted(found.items())}
+
+
+def _content(file: Path) -> bytes | None:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_LARGEST_BYTES + 1)
+    except OSError:
+        return None
+    return content if len(content) <= _LARGEST_BYTES else None
+
+
+def _write(file: Path, content: bytes) -> None:
+    """Another process sees all of the file or none."""
+    draft = file.with_name(f".{os.urandom(8).hex()}")
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        draft.replace(file)
+    except OSError as error:
+        raise SetupError(f"Cannot keep the trusted rules in {file.parent}: {error.strerror}.") from None

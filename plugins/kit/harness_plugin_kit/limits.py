@@ -1,0 +1,145 @@
+"""`limit`: the most calls in a session, or across a user's sessions.
+
+A session's calls are counted in its history. A user's are counted in the store, where each call that is let through
+claims its place just before it runs, under a lock. So two processes cannot both take the last place.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from harness_host import (
+    Check,
+    Event,
+    Fail,
+    History,
+    Key,
+    Middleware,
+    Session,
+    SessionBusy,
+    Store,
+    ToolCall,
+    ToolError,
+    ToolResult,
+    Unchecked,
+    Verdict,
+    counted,
+    digest,
+)
+from harness_plugin_kit.declaration import Declaration, seconds_in
+from harness_plugin_kit.declared import DeclaredRule
+
+_LOCK_SECONDS = 60
+
+
+class LimitRule(DeclaredRule):
+    """A limit for a session and its children. With `when`, it counts only the calls for which that is true."""
+
+    needs_history = True
+
+    def __init__(self, name: str, declaration: Declaration) -> None:
+        super().__init__(name, declaration)
+        assert declaration.limit
+        self.limit = declaration.limit
+
+    def check(self, check: Check) -> Verdict | Awaitable[Verdict | None] | None:
+        return self.verdict(self._used_in_history(check))
+
+    def verdict(self, used: int) -> Verdict | None:
+        """What the rule says of one more call, after `used` others."""
+        if used < self.limit.count:
+            return None
+        span = f"per {self.limit.per}" + (f" within {self.limit.within}" if self.limit.within else "")
+        return self.refusal(f"The limit of {counted(self.limit.count, 'call')} {span} has been reached.")
+
+    def _used_in_history(self, check: Check) -> int:
+        calls, said = check.history.calls(), check.history.last_user_message
+        covered = [(position, call) for position, call in enumerate(calls) if self.covers(call.tool)]
+        if not self.declaration.when:
+            return len(covered)
+        return sum(
+            self.fits(replace(check, tool=call.tool, arguments=call.arguments, history=History(calls[:at], (), said)))
+            for at, call in covered
+        )
+
+
+class UserLimitRule(LimitRule):
+    """A limit across the sessions of one user. All runs that name no user count as one user's."""
+
+    async def check(self, check: Check) -> Verdict | None:
+        if not (session := check.session):
+            if used_at := getattr(check.history, "ages_of_uses", None):  # a replay of stored sessions knows them
+                return self.verdict(self.recent(used_at(self.name)))
+            unsure = Unchecked("Only this conversation could be counted, not the user's other sessions.")
+            return self.verdict(self._used_in_history(check)) or unsure
+        if session.host.settings_of("kit") is None:
+            return Fail("A limit per user needs the plugin kit, which is disabled.")
+        call = next((each for each in session.state.open_calls if each.arguments is check.arguments), None)
+        if call:  # otherwise the rules are only being asked about a call that nobody has made
+            session.local.setdefault(_TO_CLAIM, {}).setdefault(call.key, {})[self.name] = self
+        return self.verdict(await self.used_in_store(session, call.key if call else None))
+
+    def recent(self, ages: Iterable[float]) -> int:
+        """How many of these ages, in seconds, are within the limit's window."""
+        window = seconds_in(self.limit.within) if self.limit.within else float("inf")
+        return sum(age < window for age in ages)
+
+    def claim_type(self, session: Session) -> str:
+        """The type of a claim's event. It is one user's alone, so counting reads nobody else's."""
+        return f"kit.claimed.{digest(self.name, session.user)}"
+
+    async def used_in_store(self, session: Session, own_key: str | None) -> int:
+        """The user's claims in all sessions, but for the call's own."""
+        claims = await session.store.unmatched(self.claim_type(session), "kit.unclaimed")
+        times = {claim.ref: claim.time for claim in claims if claim.ref != own_key}  # a fork repeats its claims
+        return self.recent(time.time() - each for each in times.values())
+
+
+_TO_CLAIM = Key[dict[str, dict[str, UserLimitRule]]]("kit.to_claim")  # by the call's key, and then by name
+
+
+class Claims(Middleware):
+    """Counts each call against its user's limits, once every rule and human has let it through."""
+
+    name = "kit_claims"
+
+    async def tool(
+        self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        waiting = session.local.get(_TO_CLAIM)
+        if waiting and (rules := waiting.pop(session.call.key, None)):
+            await _claim(session, list(rules.values()))
+        return await call_next(call)
+
+
+async def _claim(session: Session, rules: Sequence[UserLimitRule]) -> None:
+    call = session.call
+    approved = {request.rule for request in session.root.state.approvals.get((session.id, call.id), ())}
+    async with _locked(session.store, f"kit-limit-{digest(session.user)}"):
+        for rule in rules:
+            refusal = rule.verdict(await rule.used_in_store(session, call.key))
+            if refusal and rule.level == "fail" and rule.name not in approved:
+                raise ToolError(f"The call was refused.\n{rule.name}: {refusal.message}")
+        for rule in rules:
+            claim = Event(session.id, rule.claim_type(session), {"rule": rule.name}, time.time(), call.key)
+            await session.store.post(claim)
+
+
+@asynccontextmanager
+async def _locked(store: Store, name: str) -> AsyncIterator[None]:
+    """The lease of a session that gets no events is a lock: every store has it, and a kill releases it."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            lease = await store.acquire(name)
+            break
+        except SessionBusy:
+            if time.monotonic() > deadline:
+                raise ToolError("The call did not run: another process holds this user's limits.") from None
+            await asyncio.sleep(0.02)
+    try:
+        yield
+    finally:
+        await lease.release()

@@ -166,7 +166,8 @@ def test_only_scanned_folders_are_watched_and_catalogs_share_the_watches(tmp_pat
         put(tmp_path / "tea" / "node_modules" / f"package-{number}")
     with Catalog([Place(tmp_path)]) as first, Catalog([Place(tmp_path)]) as second:
         assert settled(first) is second.current()
-        assert Path(f"/proc/self/fdinfo/{own_watcher._events._inotify_fd}").read_text().count("inotify wd:") == 2
+        descriptor = own_watcher._events._inotify.fileno()
+        assert Path(f"/proc/self/fdinfo/{descriptor}").read_text().count("inotify wd:") == 2
 
 
 @linux
@@ -199,7 +200,7 @@ def test_a_handler_that_raises_leaves_the_watcher_alive(tmp_path, own_watcher, m
     put(tmp_path / "tea")
     with Catalog([Place(tmp_path)]) as live:
         settled(live)
-        monkeypatch.setattr(events.Events, "handle_event", lambda self, event: 1 / 0)
+        monkeypatch.setattr(events.Events, "drain", lambda self: 1 / 0)
         for description in ("Two.", "Three."):
             put(tmp_path / "tea", description)
             until(lambda: described(live.current()) == {"tea": description})  # noqa: B023
@@ -218,7 +219,7 @@ def test_a_thousand_catalogs_leave_no_thread_or_descriptor_and_a_later_one_is_cu
         before = used()
         catalogs = [Catalog([Place(root), Place(root / f"own-{number}")]) for number in range(1000)]
         assert all("tea" in each.current().skills for each in catalogs)
-        assert used() == (before[0] + 1, before[1] + 3), used()
+        assert used() == (before[0] + 1, before[1] + 1), used()
         poller = threading.enumerate()[-1]
         for each in catalogs:
             each.close()

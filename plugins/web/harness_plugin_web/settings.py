@@ -1,0 +1,10 @@
+"""The `[plugins.web]` table."""
+
+from pydantic import Field
+
+from harness_host import Options
+
+
+class Settings(Options):
+    max_bytes: int = Field(default=5_000_000, ge=1, description="The largest page, once it is decompressed.")
+    seconds: float = Field(default=30, gt=0, description="The longest fetch, with all its redirects.")

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from pathlib import Path
 
 from pydantic import Field
 
@@ -9,12 +10,13 @@ from harness_host import (
     Command,
     ContextProvider,
     Event,
-    Host,
+    HostView,
     Observer,
     Options,
     Service,
     Session,
     Tool,
+    events,
     hookimpl,
     in_thread,
 )
@@ -77,11 +79,15 @@ def harness_context_providers(settings: Settings) -> list[ContextProvider]:
 
 
 @hookimpl
-def harness_observers(host: Host) -> list[Observer]:
-    def tidy(event: Event) -> None:
-        if event.type == "session_deleted":
-            folder = host.home / "memory" / session_folder(event.session, event.data["uid"])
-            if folder.is_dir():
-                shutil.rmtree(folder)
+def harness_observers(host: HostView) -> list[Observer]:
+    def folder_of(session: str, uid: str) -> Path:
+        return host.home / "memory" / session_folder(session, uid)
 
-    return [Observer("memory", tidy)]
+    def follow_the_session(event: Event) -> None:
+        if events.SESSION_DELETED.matches(event) and (own := folder_of(event.session, event.data["uid"])).is_dir():
+            shutil.rmtree(own)
+        elif events.SESSION_FORKED.matches(event):
+            if (original := folder_of(event.data["source"], event.data["source_uid"])).is_dir():
+                shutil.copytree(original, folder_of(event.session, event.data["uid"]), symlinks=True)
+
+    return [Observer("memory", follow_the_session)]

@@ -148,3 +148,11 @@ def test_a_deleted_session_takes_its_own_notes_with_it(harness):
     run = harness.run(script, session="s", plugins=SHARING)
     run_sync(run.agent.host.notify(Event("s", "session_deleted", run.result.state.header, 0)))
     assert [file.name for file in harness.home.rglob("*.md")] == ["a.md"]
+
+
+def test_a_fork_starts_with_a_copy_of_the_notes(harness):
+    script = [memory("write", "a.md", "One"), "Done.", memory("edit", "a.md", "Two", old="One"), "Done."]
+    agent = harness.agent(script)
+    agent.run("Go.", session="s")
+    assert agent.run("Go on.", session=agent.sessions.fork("s")).success
+    assert sorted(file.read_text() for file in harness.home.rglob("a.md")) == ["One", "Two"]

@@ -37,7 +37,7 @@ def plugins(launch: Launch, as_json: bool) -> None:
         return print_json(rows)
     cells = ((row["name"], row["version"], row["status"], row["error"] or _in_words(row["provides"])) for row in rows)
     print_table(["plugin", "version", "status", "provides"], cells, empty="No plugin is installed.")
-    return say(f"\nTo add one: {install_command()} PATH_OR_URL", err=True)
+    return say(f"\nTo add one: harness add NAME_PATH_OR_URL", err=True)
 
 
 def _provided(plugin: Plugin) -> dict[str, list[str]]:

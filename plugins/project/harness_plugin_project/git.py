@@ -40,6 +40,11 @@ def _git(workspace: Path, *arguments: str, also: dict[str, str] | None = None) -
     for number, (key, value) in enumerate(settings.items()):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     done = subprocess.run(
-        ["git", *arguments], cwd=workspace, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+        ["git", *arguments],
+        cwd=workspace,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=_SECONDS,
     )
     return done.stdout.decode(errors="replace").split("\n")[:-1]

@@ -1,0 +1,96 @@
+"""Puts an addition in place, sees in a new process whether it loads, and takes it back if it does not."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from harness_host import SetupError
+from harness_plugin_add import contents
+from harness_plugin_add.installers import own_installer
+from harness_plugin_add.register import Addition, Register
+from harness_plugin_add.sources import Fetched
+
+
+def apply(register: Register, fetched: Fetched, found: contents.Contents, *, editable: bool = False) -> Addition:
+    earlier = register.all().get(fetched.name)
+    new = Addition(fetched.name, fetched.source, fetched.pinned, found.distribution, folders=found.folders)
+    faults_before = _faults()
+    register.create()
+    with ExitStack() as taking_back:
+        taking_back.callback(lambda: register.put(earlier) if earlier else register.drop(new))
+        if new.distribution:
+            _install(new, new.distribution, editable, taking_back)
+        elif fetched.folder:
+            new.copy = f"files/{os.urandom(4).hex()}/{new.name}"
+            taking_back.callback(register.delete_copy, new)
+            contents.copy(fetched.folder, register.folder / new.copy)
+        register.put(new)
+        if faults := sorted(_faults() - faults_before):
+            raise SetupError("\n  ".join([f"{new.name} does not load, so it was taken back:", *faults]))
+        taking_back.pop_all()
+    if earlier:
+        register.delete_copy(earlier)
+    return new
+
+
+def take_away(register: Register, addition: Addition) -> None:
+    if addition.distribution and _installed_from(addition.distribution):
+        own_installer().uninstall(addition.distribution)
+    register.drop(addition)
+
+
+def is_in_place(addition: Addition) -> bool:
+    """False for a package that another environment got, or that was uninstalled by hand."""
+    return not addition.distribution or bool(_installed_from(addition.distribution))
+
+
+def is_editable(name: str) -> bool:
+    return bool((installed := _installed_from(name)) and installed[1])
+
+
+def _install(new: Addition, name: str, editable: bool, taking_back: ExitStack) -> None:
+    installer, before = own_installer(), _installed_from(name)
+    installer.install(name, new.pinned, editable=editable)
+    if before:
+        taking_back.callback(installer.install, name, before[0], editable=before[1])
+    else:
+        taking_back.callback(installer.uninstall, name)
+    importlib.invalidate_caches()
+    installed = distribution(name)
+    if not installed.entry_points.select(group="harness_host"):
+        raise SetupError(f"The package {name} is no plugin of harness-host, so it was taken back.")
+    if not installed.read_text("direct_url.json"):
+        new.pinned = f"{name}=={installed.version}"
+
+
+def _installed_from(name: str) -> tuple[str, bool] | None:
+    """The requirement that gives the installed copy again, and whether that copy is editable."""
+    try:
+        installed = distribution(name)
+    except PackageNotFoundError:
+        return None
+    if not (origin := json.loads(installed.read_text("direct_url.json") or "{}")):
+        return f"{name}=={installed.version}", False
+    if "vcs_info" in origin:
+        inner = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+        return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}{inner}", False
+    url = urlsplit(origin["url"])
+    is_editable = origin.get("dir_info", {}).get("editable", False)
+    return url2pathname(url.path) if url.scheme == "file" else origin["url"], is_editable
+
+
+def _faults() -> set[str]:
+    """What keeps the installed plugins or their rules from loading."""
+    with tempfile.TemporaryDirectory() as empty:
+        command = [sys.executable, "-P", str(Path(__file__).with_name("probe.py"))]
+        done = subprocess.run(command, cwd=empty, stdin=subprocess.DEVNULL, capture_output=True)
+    output, errors = (stream.decode(errors="replace").splitlines() for stream in (done.stdout, done.stderr))
+    return set(errors[-1:] or ["Python stopped."]) if done.returncode else set(json.loads(output[-1]))

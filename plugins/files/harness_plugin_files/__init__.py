@@ -6,12 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from harness_host import (
-    Command,
-    ContextProvider,
-    Event,
     Flag,
-    Host,
-    Observer,
     Options,
     Service,
     Session,
@@ -19,12 +14,10 @@ from harness_host import (
     Tool,
     hookimpl,
 )
-from harness_plugin_files.backups import Backups, discard
 from harness_plugin_files.disk import LARGEST_FILE, DiskFiles
 from harness_plugin_files.in_memory import MemoryFiles
 from harness_plugin_files.reading import read_file
 from harness_plugin_files.searching import list_files, search_files
-from harness_plugin_files.undo import undo_last_turn
 from harness_plugin_files.writing import delete_file, edit_file, write_file
 
 __all__ = ["DiskFiles", "MemoryFiles"]
@@ -35,15 +28,6 @@ class Settings(Options):
         default=[], description="A further folder that the file tools may use."
     )
     max_file_bytes: int = Field(default=LARGEST_FILE, ge=1, description="The largest file that is read or written.")
-    backup_days: float = Field(default=30, gt=0, description="Days that a session's replaced files are kept.")
-
-
-class Undo(ContextProvider):
-    name = "files"
-
-    def commands(self, session: Session) -> list[Command]:
-        undo = Command("undo", "Take back the last turn's file-tool edits.", lambda session, _: undo_last_turn(session))
-        return [undo] if session.files else []
 
 
 def _workspace_files(session: Session, settings: Settings) -> DiskFiles | None:
@@ -64,24 +48,9 @@ def _workspace_files(session: Session, settings: Settings) -> DiskFiles | None:
 def harness_services(settings: Settings) -> list[Service]:
     return [
         Service("files", lambda session: _workspace_files(session, settings)),
-        Service("file_backups", lambda session: Backups(session, settings.backup_days)),
     ]
 
 
 @hookimpl
 def harness_tools() -> list[Tool]:
     return [read_file, write_file, edit_file, delete_file, list_files, search_files]
-
-
-@hookimpl
-def harness_context_providers() -> list[ContextProvider]:
-    return [Undo()]
-
-
-@hookimpl
-def harness_observers(host: Host) -> list[Observer]:
-    def tidy(event: Event) -> None:
-        if event.type == "session_deleted":
-            discard(host.home, event.data["uid"])
-
-    return [Observer("file_backups", tidy)]

@@ -12,10 +12,11 @@ from harness_plugin_files.globs import Ignores
 class MemoryFiles:
     """A `FileStore` that never touches the disk: `HarnessAgent(services={"files": MemoryFiles({"a.txt": "…"})})`."""
 
+    in_memory = True  # so that other plugins keep their copies of its files off the disk too
+
     def __init__(self, files: Mapping[str, str | bytes] | None = None) -> None:
         self._files: dict[str, bytes] = {}
         self._folders: dict[str, int] = {".": 1}  # the number of files below each
-        self.backups: dict[str, bytes] = {}  # what the tools replaced, by its SHA-256
         for path, content in (files or {}).items():
             self.write(path, content.encode() if isinstance(content, str) else content)
 

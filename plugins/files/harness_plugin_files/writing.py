@@ -22,13 +22,18 @@ from harness_plugin_files.access import (
     store_of,
     touching,
 )
-from harness_plugin_files.backups import Backups, swap
-from harness_plugin_files.disk import DiskFiles
 
 _STORED_DIFF = 50_000  # characters
 _CHANGED = "has changed since you last saw it. Read it again, then make your change."
 
 Transform = Callable[[bytes | None, dict[str, Any]], bytes | None]
+
+
+def swap(store, path, expected, content):
+    if store.resolve(path, write=True) != path or sha256(content_of(store, path)) != expected:
+        return False
+    store.delete(path) if content is None else store.write(path, content)
+    return True
 
 
 def _write(content: bytes | None, arguments: dict[str, Any]) -> bytes:
@@ -73,7 +78,6 @@ class _Change:
                 raise ToolError(f"{given} is a link to {self.path}. Name that file, or remove the link by a command.")
         self.before = content_of(store, self.path)
         self.state = sha256(self.before)
-        self.mode = store.mode(self.path) if isinstance(store, DiskFiles) and self.before is not None else None
         call = self.session.call
         intents = reversed(self.session.root.events("files.intent")) if call.in_flight else ()
         self.intent = next((event.data for event in intents if event.data["key"] == call.key), None)
@@ -114,7 +118,7 @@ def _changes_files(transform: Transform) -> Callable[[Callable[..., Any]], Tool]
 
 
 async def _apply(session: Session, transform: Transform, **arguments: Any) -> str:
-    root, backups = session.root, Backups.of(session)
+    root = session.root
     fingerprint, diff = session.local["files.described"]
     if len(diff) > _STORED_DIFF:
         diff = f"{diff[:_STORED_DIFF]}\n\\ {len(diff) - _STORED_DIFF:,} more characters"
@@ -125,10 +129,8 @@ async def _apply(session: Session, transform: Transform, **arguments: Any) -> st
             raise ToolError(f"{arguments['path']} {_CHANGED}")
         if change.intent:
             return change, change.intent
-        states = {"before": change.state, "after": sha256(change.after), "mode": change.mode}
-        if change.after != change.before:
-            backups.keep(change.before)
-        return change, {"key": session.call.key, "turn": root.state.turn, "path": change.path, "diff": diff, **states}
+        states = {"before": change.state, "after": sha256(change.after)}
+        return change, {"key": session.call.key, "path": change.path, "diff": diff, **states}
 
     with explained(arguments["path"]):
         change, intent = await in_thread(prepare)
@@ -142,10 +144,7 @@ async def _apply(session: Session, transform: Transform, **arguments: Any) -> st
         ):
             raise ToolError(f"{arguments['path']} {_CHANGED}")
     kind = "created" if intent["before"] is None else "deleted" if intent["after"] is None else "changed"
-    backup = backups.place(intent["before"])
-    session.append(
-        "files.changed", {"path": change.path, "diff": diff, "kind": kind, "call": session.call.id, **backup}
-    )
+    session.append("files.changed", {"path": change.path, "diff": diff, "kind": kind, "call": session.call.id})
     if transform is not _edit or last_seen(session).get(change.path):  # an edit shows nothing of an unread file
         mark_seen(session, change.path, intent["after"])
     return f"{kind.capitalize()} {change.path}."

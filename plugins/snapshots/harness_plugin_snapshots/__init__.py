@@ -1,1 +1,50 @@
 """Records every change to the workspace, for rules, diff and undo."""
+
+from harness_host import (
+    CHANGES,
+    ContextProvider,
+    Event,
+    HostView,
+    Middleware,
+    Observer,
+    Service,
+    Session,
+    events,
+    hookimpl,
+)
+from harness_plugin_snapshots.commands import Commands
+from harness_plugin_snapshots.log import ChangeLog
+from harness_plugin_snapshots.settings import Settings
+from harness_plugin_snapshots.store import Store
+from harness_plugin_snapshots.watching import Attempts, Recording
+
+__all__ = ["Settings"]
+
+
+@hookimpl
+def harness_services(settings: Settings) -> list[Service]:
+    def create(session: Session) -> ChangeLog | None:
+        return ChangeLog(session, settings) if session.workspace or session.files else None
+
+    return [Service(CHANGES, create)]
+
+
+@hookimpl
+def harness_middleware(settings: Settings) -> list[Middleware]:
+    return [Recording(), Attempts(settings.attempts)]
+
+
+@hookimpl
+def harness_context_providers() -> list[ContextProvider]:
+    return [Commands()]
+
+
+@hookimpl
+def harness_observers(host: HostView) -> list[Observer]:
+    def follow(event: Event) -> None:
+        if events.SESSION_DELETED.matches(event):
+            Store(host.home).delete_session(event.data["uid"])
+        elif events.SESSION_FORKED.matches(event):
+            Store(host.home).copy_session(event.data["source_uid"], event.data["uid"])
+
+    return [Observer("snapshots", follow)]

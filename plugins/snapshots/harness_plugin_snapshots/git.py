@@ -1,0 +1,44 @@
+"""Runs git on the private store. It reads none of the user's configuration, and never opens their repository."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+_SETTINGS = ("core.excludesFile=", "core.attributesFile=", "core.protectNTFS=false", "index.skipHash=true")
+_ON_WINDOWS = ("core.fileMode=false", "core.longPaths=true")
+
+
+def is_installed() -> bool:
+    return shutil.which("git") is not None
+
+
+@dataclass(frozen=True)
+class Git:
+    """git, with a store, a workspace and an index. Its output must be asked for with `-z`."""
+
+    store: Path
+    workspace: Path
+    index: Path
+
+    def start(self, *arguments: str) -> subprocess.Popen[bytes]:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        environment |= {"GIT_DIR": str(self.store), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": str(self.index)}
+        environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        settings = (*_SETTINGS, *(_ON_WINDOWS if os.name == "nt" else ()))
+        command = ["git", *(word for each in settings for word in ("-c", each)), *arguments]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, cwd=self.workspace, env=environment, stdin=pipe, stdout=pipe, stderr=pipe)
+
+    def run(self, *arguments: str, lines: Iterable[str] = ()) -> list[str]:
+        return output_of(self.start(*arguments), lines)
+
+
+def output_of(process: subprocess.Popen[bytes], lines: Iterable[str] = ()) -> list[str]:
+    """Give git its input, and wait for the records that it prints."""
+    output, error = process.communicate(b"".join(os.fsencode(line) + b"\0" for line in lines))
+    if process.returncode:
+        raise OSError(f"git failed: {error.decode(errors='replace').strip()[-300:]}")
+    return os.fsdecode(output).split("\0")[:-1]

@@ -1,0 +1,184 @@
+"""The copies of files: a private git object store in HARNESS_HOME, with a folder for each session that uses it."""
+
+import hashlib
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from harness_host import digest
+from harness_plugin_snapshots import git
+
+_HOUR = 3600
+_CHUNK = 1 << 20
+# These outrank the workspace's .gitattributes, so git stores every byte as it is and runs no filter.
+_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
+
+
+def object_id(content: bytes) -> str:
+    """The name that git gives this content."""
+    hashed = hashlib.sha1(b"blob %d\0" % len(content), usedforsecurity=False)
+    hashed.update(content)
+    return hashed.hexdigest()
+
+
+def replace_file(file: Path, parts: Iterable[bytes]) -> None:
+    """Write a file of the store in one step."""
+    draft = file.with_name(f"tmp_{os.urandom(6).hex()}")
+    try:
+        with draft.open("wb") as stream:
+            stream.writelines(parts)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Store:
+    """All sessions share the objects. One is kept while a session's index or its list `kept` names it.
+
+    Objects are never packed, so they are written and read without starting git.
+    """
+
+    def __init__(self, home: Path) -> None:
+        self.home, self.folder = home, home / "snapshots"
+
+    def create(self) -> None:
+        if not (self.folder / "HEAD").exists():
+            for folder in (self.home, self.folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in ("objects", "refs", "info", "sessions", "workspaces"):
+                (self.folder / name).mkdir(exist_ok=True)
+            replace_file(self.folder / "info/attributes", [_ATTRIBUTES.encode()])
+            replace_file(self.folder / "HEAD", [b"ref: refs/heads/main\n"])
+
+    def locked(self) -> AbstractContextManager[Any]:
+        """Held while objects are removed, and while an index is built on those that exist."""
+        from filelock import FileLock
+
+        return FileLock(self.folder / "lock")
+
+    def session_folder(self, uid: str) -> Path:
+        return self.folder / "sessions" / digest(uid)  # the uid of an imported session could be any text
+
+    def object_file(self, name: str) -> Path:
+        return self.folder / "objects" / name[:2] / name[2:]
+
+    def copy_session(self, source: str, uid: str) -> None:
+        """Give a fork the copies that its history names."""
+        self.migrate()
+        if (folder := self.session_folder(source)).exists():
+            present_state = shutil.ignore_patterns("index*", "*.json", "tmp_*")
+            shutil.copytree(folder, self.session_folder(uid), ignore=present_state, dirs_exist_ok=True)
+
+    def delete_session(self, uid: str) -> None:
+        self.migrate()
+        if (folder := self.session_folder(uid)).exists():
+            with self.locked():
+                own = self._named_by(folder)
+                shutil.rmtree(folder)
+                for name in own.difference(*map(self._named_by, self._sessions())):
+                    self.object_file(name).unlink(missing_ok=True)
+
+    def migrate(self) -> None:
+        """Move the per-edit backups of harness-host 0.2 into their sessions' folders."""
+        for old in (self.home / "backups").glob("*"):
+            self.create()
+            with suppress(OSError):  # another process may be moving it too
+                written, folder = old.stat().st_mtime, self.session_folder(old.name)
+                folder.mkdir(exist_ok=True)
+                old.rename(folder / "backups")
+                os.utime(folder, (written, written))
+        with suppress(OSError):
+            (self.home / "backups").rmdir()
+
+    def tidy(self, days: float, most_bytes: int) -> None:
+        """At most once an hour, drop the sessions that are too old, and then the oldest until the rest fit."""
+        marker, now = self.folder / "tidied", time.time()
+        if marker.exists() and marker.stat().st_mtime > now - _HOUR:
+            return
+        marker.touch()
+        self.migrate()
+        with self.locked():
+            found = {file.parent.name + file.name: _stat(file) for file in self.folder.glob("objects/??/*")}
+            needed, size = set[str](), 0
+            for folder in self._sessions():
+                idle, names = now - _stat(folder)[1], self._named_by(folder) - needed
+                size += sum(found[name][0] for name in names & found.keys())
+                size += sum(_stat(file)[0] for file in folder.rglob("*"))
+                if idle > days * 24 * _HOUR or (size > most_bytes and idle > _HOUR):
+                    shutil.rmtree(folder)
+                else:
+                    needed |= names
+            for name in found.keys() - needed:
+                if _stat(file := self.object_file(name))[1] < now - _HOUR:  # a newer one may be about to be named
+                    file.unlink(missing_ok=True)
+
+    def _sessions(self) -> list[Path]:
+        return sorted((self.folder / "sessions").iterdir(), key=lambda folder: -_stat(folder)[1])
+
+    def _named_by(self, folder: Path) -> set[str]:
+        kept, index = folder / "kept", folder / "index"
+        names = set(kept.read_text().split()) if kept.exists() else set()
+        if index.exists() and git.is_installed():
+            names.update(line.split()[1] for line in git.Git(self.folder, self.folder, index).run("ls-files", "-sz"))
+        return names
+
+
+def _stat(file: Path) -> tuple[int, float]:
+    """A file's size and time, or zeros if another process has just removed it."""
+    try:
+        found = file.stat()
+    except FileNotFoundError:
+        return 0, 0
+    return found.st_size, found.st_mtime
+
+
+class Copies:
+    """One session's use of the store. With `memory`, nothing is written to the disk."""
+
+    def __init__(self, home: Path, uid: str, memory: dict[str, bytes] | None = None) -> None:
+        self.store, self.memory = Store(home), memory
+        self.folder = self.store.session_folder(uid)
+        self.added_bytes = 0
+
+    def create(self) -> None:
+        self.store.create()
+        self.folder.mkdir(exist_ok=True)
+        os.utime(self.folder)
+
+    def keep(self, names: Iterable[str]) -> None:
+        """Protect these objects for as long as the session's folder lasts."""
+        if self.memory is None:
+            with (self.folder / "kept").open("a") as kept:
+                kept.writelines(f"{name}\n" for name in names)
+
+    def put(self, name: str, content: bytes) -> None:
+        if self.memory is not None:
+            self.memory[name] = content
+        elif (file := self.store.object_file(name)).exists():
+            os.utime(file)
+        else:
+            file.parent.mkdir(exist_ok=True)
+            replace_file(file, _compressed(content))
+            self.added_bytes += file.stat().st_size
+
+    def get(self, name: str) -> bytes | None:
+        if self.memory is not None:
+            return self.memory.get(name)
+        with suppress(FileNotFoundError, zlib.error):
+            if len(name) == hashlib.sha256().digest_size * 2:  # a migrated backup
+                return (self.folder / "backups" / name).read_bytes()
+            return zlib.decompress(self.store.object_file(name).read_bytes()).partition(b"\0")[2]
+        return None
+
+
+def _compressed(content: bytes) -> Iterable[bytes]:
+    packer, view = zlib.compressobj(1), memoryview(content)
+    yield packer.compress(b"blob %d\0" % len(content))
+    for start in range(0, len(content), _CHUNK):
+        yield packer.compress(view[start : start + _CHUNK])
+    yield packer.flush()

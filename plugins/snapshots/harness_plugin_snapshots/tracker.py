@@ -1,0 +1,220 @@
+"""Finds what has changed in a folder.
+
+Before a turn's first command, git's index takes a baseline. After that the index stays as it is: git names the files
+that differ from it, and only those are read. What was last seen of them is on the disk, so any process can go on.
+"""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from harness_host import Globs, digest, is_secret_file
+from harness_plugin_snapshots import git, ignoring
+from harness_plugin_snapshots.store import object_id, replace_file
+from harness_plugin_snapshots.versions import (
+    INDEX_FORMS,
+    LARGEST_NAMED,
+    DiskFiles,
+    Version,
+    has_copy,
+    is_secret,
+    large_version,
+    name_of,
+)
+
+CLOCK_STEP_NS = 2_000_000_000  # of the coarsest file system
+_HISTORY = ("HEAD", "config", "packed-refs", "refs", "hooks")  # in .git; its index is rewritten even by `git status`
+
+
+class Seen(NamedTuple):
+    version: Version
+    stamp: str = ""  # while the file has this size and these times, it need not be read again
+
+
+@dataclass(frozen=True)
+class View:
+    """What was last seen of the files."""
+
+    period: str = ""  # the turn that it is of
+    seen: dict[str, Seen] = field(default_factory=dict)  # the files that the index does not have as they are
+    running: dict[str, list[str] | None] = field(default_factory=dict)  # calls, with their paths if they name any
+    baseline_ns: int = 0  # when the baseline was taken, if there is one
+    ignored: list[str] = field(default_factory=list)  # the files and folders that were ignored then
+
+    @classmethod
+    def load(cls, folder: Path) -> "View":
+        try:
+            stored = json.loads((folder / "view.json").read_bytes())
+        except (OSError, ValueError):
+            return cls()
+        return cls(**stored | {"seen": {path: Seen(*each) for path, each in stored["seen"].items()}})
+
+    def save(self, folder: Path) -> None:
+        replace_file(folder / "view.json", [json.dumps(vars(self)).encode()])
+
+
+Steps = dict[str, tuple[Version, Version]]  # by path: the version before, and after
+
+
+class Tracker:
+    """Its methods block. They return a new `View`, so one that is abandoned in its thread loses nothing."""
+
+    def __init__(
+        self, files: DiskFiles, ignore: Callable[[], list[str]], walk: Callable[[], Iterable[str]], largest: int
+    ) -> None:
+        self._files, self._ignore, self._walk, self._largest = files, ignore, walk, largest
+        self._store, self._folder = files.copies.store, files.copies.folder
+        self._git = git.Git(self._store.folder, files.root, self._folder / "index")
+        self._others = ("ls-files", "-oz", "--exclude-standard", f"--exclude-from={self._folder / 'exclude'}")
+
+    @property
+    def index_bytes(self) -> int:
+        return self._git.index.stat().st_size if self._git.index.exists() else 0
+
+    def baseline(self, view: View, room: int) -> View:
+        """Copy what is not in the store yet, the smallest files first, for as long as there is room."""
+        self._files.copies.create()
+        if not git.is_installed():
+            return replace(self._compare(view, dict.fromkeys(self._walk()))[0], baseline_ns=time.time_ns())
+        replace_file(self._folder / "exclude", [os.fsencode("\n".join(self._ignore()))])
+        with self._store.locked():
+            self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
+            earlier = self._start_from_last_session()
+            ignored = self._ignored()
+            indexed, others = self._differing()
+            found = {path: self._files.status(path) for path in (*indexed, *others)}
+            secrets = [path for path in (*ignored, *found) if is_secret_file(path)]
+            seen = {path: self._see(path, earlier.get(path)) for path in secrets}
+            added = []
+            for path, status in sorted(found.items(), key=lambda each: each[1].st_size if each[1] else 0):
+                if not status:
+                    continue
+                if self._suits_index(path, status, room):
+                    added.append(path)
+                    room -= status.st_size
+                else:
+                    seen[path] = self._see(path, earlier.get(path), max(min(self._largest, room), 0))
+            if removed := indexed.keys() - added:
+                self._git.run("update-index", "--force-remove", "-z", "--stdin", lines=removed)
+            if added:
+                self._git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", lines=added)
+            self._files.copies.keep(name_of(each.version) for each in seen.values())
+            (self._store.folder / "workspaces" / digest(str(self._files.root))).write_text(self._folder.name)
+        return replace(view, seen=seen | view.seen, baseline_ns=time.time_ns(), ignored=ignored)
+
+    def look(self, view: View) -> tuple[View, Steps]:
+        """All that has changed since `view`."""
+        if not git.is_installed():
+            return self._compare(view, dict.fromkeys(self._walk()))
+        indexed, others = self._differing()
+        ignored = set(view.ignored)
+        for path in others:
+            # When a .gitignore is changed, what it hid comes into sight. That is not new, and an undo must leave it.
+            if path in view.seen or ignored.isdisjoint(_with_folders(path)):
+                indexed[path] = None
+            elif self._touched_ns(path) >= view.baseline_ns:
+                indexed[path] = "ignored:"
+        return self._compare(view, indexed)
+
+    def made_before(self, steps: Steps, moment_ns: int) -> Steps:
+        """The steps that are older than that. A file that was moved here with its folder keeps its old time."""
+
+        def latest_ns(path: str) -> int:
+            return max(map(self._touched_ns, _with_folders(path) if steps[path][0] is None else [path]))
+
+        return {path: step for path, step in steps.items() if latest_ns(path) < moment_ns}
+
+    def _touched_ns(self, path: str) -> int:
+        """When the file last changed or, if it is gone, when the nearest folder that held it did."""
+        for each in (file := self._files.root / path, *file.parents):
+            with suppress(OSError):
+                return each.lstat().st_ctime_ns
+        return 0
+
+    def unrecorded(self, view: View) -> list[str]:
+        """The ignored files and folders, and git's own data, that have changed since the baseline."""
+        root, caches, own = self._files.root, Globs(ignoring.CACHES), self._store.home.resolve()
+        ignored = dict.fromkeys([*view.ignored, *(self._ignored() if git.is_installed() else ())])
+        names = [name for name in ignored if not (caches.matches(name) or name in view.seen or root / name == own)]
+        top = next((folder / ".git" for folder in (root, *root.parents) if (folder / ".git").exists()), root / ".git")
+        history = [part for name in _HISTORY if (part := top / name).exists()]
+        changed = [name for name in names if ignoring.changed_since(root / name, view.baseline_ns, caches)]
+        if any(ignoring.changed_since(part, view.baseline_ns, caches) for part in history):
+            changed.append(".git/")
+        return changed
+
+    def _start_from_last_session(self) -> dict[str, Seen]:
+        """Take over the index of the session that last worked here, so that only what has changed is read."""
+        with suppress(FileNotFoundError):
+            name = (self._store.folder / "workspaces" / digest(str(self._files.root))).read_text()
+            if (last := self._folder.with_name(name)) != self._folder:
+                shutil.copy2(last / "index", draft := self._folder / "tmp_index")  # git relies on the index's time
+                draft.replace(self._git.index)
+            return View.load(last).seen
+        return {}
+
+    def _differing(self) -> tuple[dict[str, Version], list[str]]:
+        """The files whose size or times differ from the index's, with its versions; and those that it lacks."""
+        comparing = self._git.start("diff-files", "--raw", "-z", "--no-renames", "--ignore-submodules")
+        try:
+            others = self._git.run(*self._others)
+        finally:
+            records = git.output_of(comparing)
+        indexed: dict[str, Version] = {}
+        for header, path in zip(records[::2], records[1::2], strict=True):
+            mode, _, name, *_ = header[1:].split()
+            indexed[path] = f"{INDEX_FORMS[mode]}:{name}"
+        if repositories := [path for path in others if path.endswith("/")]:
+            # git looks into a nested repository only if the index has a file there. This one never exists.
+            entries = (f"100644 {object_id(b'')}\t{path}.harness-0.tmp" for path in repositories)
+            self._git.run("update-index", "--add", "--replace", "-z", "--index-info", lines=entries)
+            if set(self._git.run(*self._others)).isdisjoint(repositories):
+                return self._differing()
+        return {path: version for path, version in indexed.items() if not path.endswith("/.harness-0.tmp")}, others
+
+    def _ignored(self) -> list[str]:
+        """Without a folder that is listed only because all that it holds is ignored."""
+        names = self._git.run(*self._others, "--ignored", "--directory")
+        pairs = zip_longest(names, names[1:], fillvalue="")
+        return [name for name, after in pairs if not (name.endswith("/") and after.startswith(name))]
+
+    def _suits_index(self, path: str, status: os.stat_result, room: int) -> bool:
+        """The index cannot hold unusual permissions, and git copies whatever is put into it."""
+        if status.st_size > min(self._largest, room):
+            return False
+        form, content = self._files.read(path, self._largest)
+        if content is None or form not in INDEX_FORMS.values() or is_secret(path, content):
+            return False
+        return not self._files.secrets or object_id(content) not in self._files.secrets
+
+    def _see(self, path: str, last: Seen | None, largest: int | None = None) -> Seen:
+        found = self._files.status(path)
+        stamp = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}" if found else ""
+        if last and stamp and last.stamp == stamp:
+            self._files.know_secrets([last.version])
+            return last
+        # A second change within one step of the file system's clock would leave the same stamp.
+        is_settled = found and found.st_ctime_ns < time.time_ns() - CLOCK_STEP_NS
+        if last and found and last.version == large_version(found):
+            return last
+        if largest is None:  # a large file that a tool has named stays on record by its content
+            largest = LARGEST_NAMED if last and has_copy(last.version) else self._largest
+        return Seen(self._files.version(path, largest), stamp if is_settled else "")
+
+    def _compare(self, view: View, indexed: dict[str, Version]) -> tuple[View, Steps]:
+        last = {path: Seen(version) for path, version in indexed.items()} | view.seen
+        self._files.know_secrets(each.version for each in last.values())
+        seen = {path: self._see(path, last[path]) for path in last}
+        steps = {path: (last[path].version, now.version) for path, now in seen.items()}
+        return replace(view, seen=seen), {path: step for path, step in steps.items() if step[0] != step[1]}
+
+
+def _with_folders(path: str) -> Collection[str]:
+    return [path, *(f"{folder}/" for folder in PurePosixPath(path).parents)]

@@ -2,10 +2,10 @@
 
 from harness_host.cli.display import Display, at_terminal
 from harness_host.cli.installation import install_command
-from harness_host.cli.launch import Launch
+from harness_host.cli.launch import Launch, exports
 from harness_host.cli.options import RunCommand, json_option, place_options, run_options
 from harness_host.cli.output import print_json, print_table, say
-from harness_host.cli.run import conclude, context_pair
+from harness_host.cli.run import allow_changes_option, conclude, context_pair, how_to_continue, stored_launch, summarise
 from harness_host.cli.signals import interruptible
 from harness_host.cli.stdin import task_text
 
@@ -13,9 +13,12 @@ __all__ = [
     "Display",
     "Launch",
     "RunCommand",
+    "allow_changes_option",
     "at_terminal",
     "conclude",
     "context_pair",
+    "exports",
+    "how_to_continue",
     "install_command",
     "interruptible",
     "json_option",
@@ -24,5 +27,7 @@ __all__ = [
     "print_table",
     "run_options",
     "say",
+    "stored_launch",
+    "summarise",
     "task_text",
 ]

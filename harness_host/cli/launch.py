@@ -13,9 +13,14 @@ from harness_host.agents.profile import Profile
 from harness_host.cli.display import Display, at_terminal
 from harness_host.cli.output import say
 from harness_host.core.plugins import settings
-from harness_host.core.plugins.discovery import DISPLAYS, discover, owner
+from harness_host.core.plugins.discovery import DISPLAYS, EXPORTS, discover, owner
 from harness_host.core.plugins.trust import Trust
 from harness_host.core.spec.errors import SetupError, describe
+
+
+def exports() -> dict[str, EntryPoint]:
+    """The installed forms of a session, by name. `Launch.load` gives each as `async (store, session) -> bytes`."""
+    return {name: claims[0] for name, claims in discover(EXPORTS).items()}
 
 
 class Launch(Profile):

@@ -107,6 +107,7 @@ def resume(launch: Launch, session: str, message: str | None, attachments: tuple
 
 
 async def stored_launch(launch: Launch, session: str) -> Launch:
+    """The launch that a stored session began with, under this command line's options."""
     launch.runs_agents = False  # this folder's settings are not the session's
     moved = click.get_current_context().params["workspace"]
     return await launch.resumed(session, moved)
@@ -176,6 +177,7 @@ def conclude(result: OrchestrationResult, as_json: bool) -> NoReturn:
 
 
 def summarise(result: OrchestrationResult, *, err: bool = True) -> None:
+    """Print how a turn ended, whether it was verified, what it changed and what it waits for."""
     usage = result.usage
     facts = [counted(result.total_steps, "step"), f"{result.elapsed_seconds:.1f} s"]
     facts += [f"{usage.total_tokens:,} tokens"] if usage.total_tokens else []
@@ -199,7 +201,7 @@ def summarise(result: OrchestrationResult, *, err: bool = True) -> None:
 
 
 def how_to_continue(session: str, header: Mapping[str, Any]) -> str:
-    """Whoever made the session may have said who continues it."""
+    """A sentence that tells the user how the session goes on. `header` is the data of its first event."""
     if continuer := header.get("continued_by"):
         return f"It is continued by {continuer}."
     return f"Continue with: harness resume {shlex.quote(session)}{_store_flag()}"

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from harness_host.core.spec.errors import SessionBusy, SetupError, StaleOwner, StoreError
 from harness_host.core.spec.events import FORMAT, Event
 from harness_host.core.spec.store import Lease, SessionInfo, Store, this_process
-from harness_host.core.util.text import from_json, to_json
+from harness_host.core.util.text import from_json, shorten, to_json
 from harness_host.core.util.threads import LockPerLoop, in_thread
 from harness_host.stores.batches import Batches, Write
 
@@ -156,16 +156,19 @@ class SQLiteStore(Store):
             if code == sqlite3.SQLITE_NOTADB:
                 raise SetupError(
                     f"{self.path} is not a database. Give the journal a file of its own; or, if this is a journal "
-                    "whose start is damaged, move it away."
+                    f"whose start is damaged, keep what can be read with `harness salvage {self.path}`."
                 ) from None
-            if code == sqlite3.SQLITE_CORRUPT:
-                raise StoreError(
-                    f"The journal {self.path} is damaged: {error}. Run `harness salvage`, which keeps every session "
-                    "that can be read, and sets the damaged file aside."
-                ) from error
+            if code == sqlite3.SQLITE_CORRUPT or str(error).startswith("Could not decode to UTF-8"):
+                raise self._damaged(error) from error
             raise StoreError(
                 f"Cannot use the journal {self.path}: {error}. Put that right; sessions then resume where they were."
             ) from error
+
+    def _damaged(self, cause: Exception) -> StoreError:
+        return StoreError(
+            f"The journal {self.path} is damaged: {shorten(str(cause), 80)}. Run `harness salvage {self.path}`, "
+            "which keeps every session that can be read, and sets the damaged file aside."
+        )
 
     def _transaction(self, work: Callable[[], T]) -> T:
         self._db.execute("BEGIN IMMEDIATE")
@@ -241,7 +244,10 @@ class SQLiteStore(Store):
     async def _select(self, query: str, *values: object, make: Callable[..., T]) -> list[T]:
         def locked() -> list[T]:
             with self._lock, self._faults(), closing(self._db.execute(query, values)) as rows:
-                return [make(*row) for row in rows]
+                try:
+                    return [make(*row) for row in rows]
+                except ValueError as error:  # SQLite has no checksums, so damage within a row shows as bad JSON
+                    raise self._damaged(error) from error
 
         async def attempt() -> list[T]:
             async with self._line.turn():

@@ -32,6 +32,14 @@ _USERS_OWN = re.compile(
 )
 
 
+def _has_hooks(plugin: str) -> bool:
+    """One that has only commands cannot change a run, and a test may need them to look at its session."""
+    try:
+        return any(name.startswith("harness_") for name in dir(discover(PLUGINS)[plugin][0].load()))
+    except Exception:
+        return True
+
+
 @dataclass
 class Run:
     """A finished run, with assertions that explain themselves. Each returns the run, so they chain."""
@@ -158,8 +166,8 @@ class Harness:
         return self._resources.enter_context(ModelServer(script))
 
     def start(self, *arguments: object, **options: Any) -> subprocess.Popen[str]:
-        """Start `harness ARGUMENTS` in the workspace. If plugins were chosen, the other installed ones are disabled."""
-        others = discover(PLUGINS).keys() - self._installed if self._installed else ()
+        """Start `harness ARGUMENTS` in the workspace. If plugins were chosen, the others with hooks are disabled."""
+        others = filter(_has_hooks, discover(PLUGINS).keys() - self._installed) if self._installed else ()
         environment = {**os.environ, "HARNESS_DISABLE": ",".join(others), **options.pop("env", {})}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [sys.executable, "-P", "-m", "harness_host", *map(str, arguments)]

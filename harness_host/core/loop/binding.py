@@ -14,6 +14,7 @@ from harness_host.core.spec.rules import Rule, as_rule
 from harness_host.core.spec.session import BaseAgent, BoundAgent, ContextProvider, installed
 from harness_host.core.spec.tools import Tool, as_tool
 from harness_host.core.util.calling import resolved
+from harness_host.core.util.globs import name_matches
 from harness_host.core.util.spelling import near_miss, suggest
 from harness_host.core.verifier import Verifier, judge, with_attributes
 
@@ -193,7 +194,7 @@ def check_scope(rule: Rule, tools: Mapping[str, Tool], others: Iterable[str]) ->
     known = {*tools, *others}
     uncovered = [name for name in tools if not rule.covers(name)]
     for glob in rule.tools or ():
-        if not any(fnmatchcase(name, glob) for name in known) and (near := _meant(glob, uncovered)):
+        if not any(name_matches(name, glob) for name in known) and (near := _meant(glob, uncovered)):
             raise SetupError(f"Rule {rule.name} is for the tool {glob!r}, and there is none. Did you mean {near!r}?")
     covered = [tool for name, tool in tools.items() if rule.covers(name)]
     for field in rule.fields if covered and rule.on == "tool_call" else ():

@@ -17,9 +17,10 @@ class Trust:
         """Whether `harness trust` has been run in this workspace."""
         return self._read() is not None
 
-    def covers(self, content: bytes) -> bool:
-        """Whether the user trusted a file here with just this content. Pass the bytes that you go on to use."""
-        return hashlib.sha256(content).hexdigest() in (self._read() or {}).values()
+    def covers(self, content: bytes, file: Path | None = None) -> bool:
+        """Whether the user trusted `file`, or any file here, with just this content. Pass the bytes that you use."""
+        hashes, wanted = self._read() or {}, hashlib.sha256(content).hexdigest()
+        return hashes.get(str(file)) == wanted if file else wanted in hashes.values()
 
     def grant(self, files: Iterable[Path], *, keep: bool = False) -> None:
         hashes = {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}

@@ -51,6 +51,7 @@ def rule(
     enabled: bool = True,
     root_only: bool = False,
     live: bool = False,
+    needs_history: bool = True,
     needs: Collection[str] = (),
     fields: Collection[str] = (),
     verifies: bool = True,

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from harness_host.core.spec.errors import SetupError
 from harness_host.core.spec.messages import Image, Message, ToolCall
+from harness_host.core.util.globs import name_matches
 from harness_host.core.util.text import from_json
 
 EarlierMessages = Iterable[Message | Mapping[str, Any]]
@@ -59,11 +59,11 @@ class History:
 
     def calls(self, glob: str = "*", ok: bool | None = None) -> list[PastCall]:
         """The calls to tools that match `glob`, oldest first. With `ok`, only those that succeeded or failed."""
-        return [call for call in self._all_calls() if fnmatchcase(call.tool, glob) and ok in (None, call.ok)]
+        return [call for call in self._all_calls() if name_matches(call.tool, glob) and ok in (None, call.ok)]
 
     def last(self, glob: str = "*") -> PastCall | None:
         """The latest call to a tool that matches `glob`, however it ended."""
-        return next((call for call in reversed(self._all_calls()) if fnmatchcase(call.tool, glob)), None)
+        return next((call for call in reversed(self._all_calls()) if name_matches(call.tool, glob)), None)
 
     @property
     def messages(self) -> Sequence[Message]:

@@ -64,8 +64,8 @@ class WorkspaceTrust(Protocol):
     def covers_workspace(self) -> bool:
         """Whether `harness trust` has been run in this workspace."""
 
-    def covers(self, content: bytes) -> bool:
-        """Whether the user trusted a file here with just this content. Pass the bytes that you go on to use."""
+    def covers(self, content: bytes, file: Path | None = None) -> bool:
+        """Whether the user trusted `file`, or any file here, with just this content. Pass the bytes that you use."""
 
 
 class HostView(Protocol):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, Literal, get_args
 from harness_host.core.spec.errors import SetupError, refuse_unknown
 from harness_host.core.spec.schemas import wants_session
 from harness_host.core.spec.tools import as_tool
-from harness_host.core.util.globs import compiled
+from harness_host.core.util.globs import compiled, name_matches
 
 On = Literal["task", "tool_call", "tool_result", "answer", "file"]
 
@@ -105,6 +104,7 @@ class Rule:
     level: Literal["fail", "warn"] = "fail"
     root_only: bool = False  # child agents are not held to it
     live: bool = False  # it needs the session or the workspace, so it cannot be replayed
+    needs_history: bool = True  # if it never reads `check.history`, say so, and a caller may spare building one
     needs: Collection[str] = ()  # services, such as "executor"; a run without them does not start
     terms: Collection[str] = ()  # settings that a resumed session must still have
     fields: Collection[str] = ()  # arguments that it reads; a run whose tools lack one does not start
@@ -125,7 +125,7 @@ class Rule:
         if name is None:
             return True
         if self.on != "file":
-            return self.tools is None or any(fnmatchcase(name, pattern) for pattern in self.tools)
+            return self.tools is None or any(name_matches(name, pattern) for pattern in self.tools)
         return self.files is None or compiled(tuple(self.files)).matches(name)
 
     @cached_property

@@ -7,6 +7,7 @@ name, `**` spans folders, and a leading `!` makes an exception. Globs run on RE2
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 _CHOICE = re.compile(r"(?<!\\)\{([^{},]*(?:,[^{},]*)+)\}")
@@ -64,6 +65,12 @@ class Globs:
 def compiled(globs: tuple[str, ...]) -> Globs:
     """Globs for rules. Case is ignored, as some file systems ignore it."""
     return Globs(globs, ignore_case=True)
+
+
+@lru_cache(maxsize=4096)
+def name_matches(name: str, glob: str) -> bool:
+    """Whether a tool's name matches a glob, which has the same wildcards and choices as one for paths."""
+    return any(fnmatchcase(name, choice) for choice in _choices(glob))
 
 
 def _as_lines(globs: Iterable[str]) -> list[str]:

@@ -49,6 +49,9 @@ class Limits(Options):
     stored_characters: int = Field(default=10_000_000, ge=200, description="A tool result as the journal keeps it.")
     tool_seconds: float = Field(default=120, gt=0, description="A tool call or a rule that sets no timeout of its own.")
     retry_after_seconds: float = Field(default=120, ge=0, description="The longest Retry-After that is waited for.")
+    model_retry_seconds: float = Field(
+        default=300, ge=0, description="How long a model's transient failures are retried, past `loop.max_retries`."
+    )
     parallel_calls: int = Field(default=16, ge=1, description="Calls of one step that run at once.")
     children: int = Field(default=8, ge=1, description="Child agents running at once, under one root.")
     child_depth: int = Field(default=2, ge=0, description="Generations of child agents.")

@@ -9,6 +9,7 @@ from harness_host import (
     PATH_LIMITS,
     Command,
     ContextProvider,
+    Diagnostic,
     Event,
     Flag,
     Host,
@@ -16,6 +17,7 @@ from harness_host import (
     Observer,
     Options,
     Rule,
+    RuleSource,
     Service,
     Session,
     SetupError,
@@ -24,17 +26,27 @@ from harness_host import (
     hookimpl,
     tool,
 )
-from harness_plugin_approval.asking import Approval
-from harness_plugin_approval.denying import Deny
+from harness_plugin_approval.asking import FROM_WORKSPACE, Approval
+from harness_plugin_approval.claude import ClaudeSettings
+from harness_plugin_approval.denying import DeniedPaths, Deny
 from harness_plugin_approval.grants import REVOKED, Grant, WorkspaceGrants, in_session
-from harness_plugin_approval.patterns import Pattern, check_spelling
+from harness_plugin_approval.levels import Levels
+from harness_plugin_approval.needs import CLAUDE_SETTINGS
+from harness_plugin_approval.patterns import Pattern
+from harness_plugin_approval.private_keys import KeysStayInFiles, PrivateKeys
+from harness_plugin_approval.validation import NameCheck, checked_rule
 
-RuleText = Annotated[str, AfterValidator(lambda text: str(Pattern.parse(text)))]
+RuleText = Annotated[str, AfterValidator(checked_rule)]
 
 
 class Settings(Options):
+    """The table `[plugins.approval]`."""
+
     yes: Annotated[bool, Flag("--yes")] = Field(
         default=False, description="Approve ordinary tool effects without asking."
+    )
+    accept_edits: Annotated[bool, Flag("--accept-edits")] = Field(
+        default=False, description="Approve edits that can be undone without asking, and ask about the rest."
     )
     allow: Annotated[list[RuleText], Flag("--allow", "RULE")] = Field(
         default=[], description="Never ask about this: a tool, as in write_file or 'shell(git status*)', or network."
@@ -56,30 +68,32 @@ async def ask_user(question: str, session: Session) -> str:
 
 
 class Approvals(ContextProvider):
+    """Gives an agent the rule that asks a human, and the commands `/approval` and `/grants`."""
+
     name, guards = "approval", True
 
-    def __init__(self, settings: Settings) -> None:
-        self._rule = Approval(settings.yes, [Pattern.parse(text) for text in settings.allow])
+    def __init__(self, settings: Settings, claude: ClaudeSettings) -> None:
+        self._levels = Levels("yes" if settings.yes else "edits" if settings.accept_edits else "ask")
+        self._rule, self._claude = Approval(self._levels, _parsed(settings.allow)), claude
+
+    def open(self, session: Session) -> None:
+        if session.workspace and FROM_WORKSPACE not in session.root.local:
+            session.root.local[FROM_WORKSPACE] = self._claude.read(session.workspace).rules["allow"]
 
     def rules(self, session: Session) -> Iterable[Rule]:
         return [self._rule]
 
     def commands(self, session: Session) -> Iterable[Command]:
-        return [Command("grants", "List what is not asked about again, or revoke it.", _grants, hint="[revoke ID]")]
+        grants = Command("grants", "List what is not asked about again, or revoke it.", _grants, hint="[revoke ID]")
+        return [self._levels.command, grants]
+
+    def status(self, session: Session) -> str | None:
+        level = self._levels.of(session)
+        return None if level == "ask" else f"approval: {level}"
 
 
-class Spelling(Middleware):
-    """Middleware, so that the rules of a run without the provider are checked too."""
-
-    name = "approval"
-
-    def __init__(self, rules: Iterable[str]) -> None:
-        self._patterns = [Pattern.parse(text) for text in rules]
-
-    def open(self, session: Session) -> None:
-        if not session.parent:
-            tools = {name for each in session.agents for name in each.tools}
-            check_spelling(self._patterns, tools | {*session.host.tools})
+def _parsed(rules: Iterable[str]) -> list[Pattern]:
+    return [Pattern.parse(text) for text in rules]
 
 
 async def _grants(session: Session, text: str) -> str:
@@ -97,13 +111,14 @@ async def _grants(session: Session, text: str) -> str:
 
 
 @hookimpl
-def harness_context_providers(settings: Settings) -> list[ContextProvider]:
-    return [Approvals(settings)]
+def harness_context_providers(settings: Settings, host: Host) -> list[ContextProvider]:
+    return [Approvals(settings, ClaudeSettings(host))]
 
 
 @hookimpl
 def harness_middleware(settings: Settings) -> list[Middleware]:
-    return [Spelling(rules)] if (rules := settings.allow + settings.deny) else []
+    allowed, denied = _parsed(settings.allow), _parsed(settings.deny)
+    return [PrivateKeys(), *([NameCheck(allowed, denied)] if allowed or denied else [])]
 
 
 @hookimpl
@@ -113,13 +128,33 @@ def harness_tools() -> list[Tool]:
 
 @hookimpl
 def harness_verifier_rules(settings: Settings) -> list[Rule]:
-    return [Deny(settings.deny)] if settings.deny else []
+    return [KeysStayInFiles(), *([Deny(_parsed(settings.deny))] if settings.deny else [])]
 
 
 @hookimpl
-def harness_services(settings: Settings) -> list[Service]:
-    """For a tool that reads files which its call does not name, as a search does."""
-    return [Service(PATH_LIMITS, Deny(settings.deny).limits)] if settings.deny else []
+def harness_rule_sources(host: Host) -> list[RuleSource]:
+    return [RuleSource("claude_settings", ClaudeSettings(host).rules)]
+
+
+@hookimpl
+def harness_trusted_files() -> list[str]:
+    return list(CLAUDE_SETTINGS)
+
+
+@hookimpl
+def harness_diagnostics(host: Host) -> list[Diagnostic]:
+    return [Diagnostic("Claude settings", ClaudeSettings(host).examine)]
+
+
+@hookimpl
+def harness_services(settings: Settings, host: Host) -> list[Service]:
+    def create(session: Session) -> DeniedPaths | None:
+        patterns = _parsed(settings.deny)
+        if session.workspace:
+            patterns += ClaudeSettings(host).read(session.workspace).rules["deny"]
+        return DeniedPaths(patterns, session.workspace) or None
+
+    return [Service(PATH_LIMITS, create)]
 
 
 @hookimpl

@@ -4,10 +4,14 @@ import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness_host import Action, Ask, Check, Rule, Session, shorten
+from harness_host import Action, Ask, Check, Key, Rule, Session, shorten
+from harness_plugin_approval import paths
 from harness_plugin_approval.grants import Grant, WorkspaceGrants, call_id, in_session
+from harness_plugin_approval.levels import Levels
 from harness_plugin_approval.needs import needs_of
-from harness_plugin_approval.patterns import Pattern, matches_path, matches_text
+from harness_plugin_approval.patterns import Pattern, matches_text
+
+FROM_WORKSPACE = Key[Sequence[Pattern]]("approval.from_workspace")  # the allow rules of its trusted files
 
 
 class Approval(Rule):
@@ -15,10 +19,10 @@ class Approval(Rule):
 
     name, on, live = "approval", "tool_call", True
 
-    def __init__(self, yes: bool, allowed: Sequence[Pattern]) -> None:
-        self._yes = yes
+    def __init__(self, levels: Levels, allowed: Sequence[Pattern]) -> None:
+        self._levels = levels
         self._permitted = {each.name for each in allowed if each.glob is None}
-        self._allowed = [Grant("", "flag", each.name, each.glob, paths=_spelt_out(each.glob)) for each in allowed]
+        self._allowed = list(map(_as_grant, allowed))
 
     def fits(self, check: Check) -> bool:
         return bool(check.action and (check.action.effects or check.action.permissions))
@@ -27,7 +31,10 @@ class Approval(Rule):
         action, session = check.action, check.session
         assert action and session
         needs = [need for need in needs_of(action, session) if need.permission not in self._permitted]
-        is_ordinary_ok = self._yes or _only_reads_inside(action, session)
+        level = self._levels.of(session)
+        is_ordinary_ok = (
+            level == "yes" or _only_reads_inside(action, session) or (level == "edits" and _can_be_undone(check))
+        )
 
         def suffice(grants: Sequence[Grant]) -> bool:
             are_met = all(_cover([each for each in grants if each.meets(need)], check) for need in needs)
@@ -36,6 +43,7 @@ class Approval(Rule):
         if suffice(self._allowed):  # without a look at the disk or the history
             return None
         grants = [*self._allowed, *WorkspaceGrants(session.host.home, session.workspace).all()]
+        grants += map(_as_grant, session.root.local.get(FROM_WORKSPACE, ()))
         grants += (grant for each in session.lineage for grant in in_session(each.state))
         if suffice(grants):
             return None
@@ -44,9 +52,23 @@ class Approval(Rule):
         return Ask(" ".join([f"Allow {check.tool}{what}?", *map(str, needs_of(action, session))]), remember=True)
 
 
-def _spelt_out(glob: str | None) -> list[str]:
-    """To name a secret or a protected file in full is to mean it. A wildcard is not."""
-    return [posixpath.normpath(glob)] if glob and "*" not in glob else []
+def _as_grant(rule: Pattern) -> Grant:
+    """A rule extends to a secret or a protected file only if it names that file without a wildcard."""
+    named = posixpath.normpath(rule.glob) if rule.glob and "*" not in rule.glob else None
+    return Grant("", "settings", rule.name, rule.glob, paths=[named, named.lstrip("/")] if named else [])
+
+
+def _can_be_undone(check: Check) -> bool:
+    """Whether the call only changes files that it names, inside the workspace and through its file store."""
+    action, session = check.action, check.session
+    assert action and session
+    tool = session.tools.get(check.tool or "")
+    is_edit = tool is not None and "files" in tool.needs and set(action.effects) <= {"read", "write"}
+    return is_edit and bool(action.paths) and all(map(_is_relative, action.paths))
+
+
+def _is_relative(path: str) -> bool:
+    return not Path(path).is_absolute() and ".." not in Path(path).parts
 
 
 def _only_reads_inside(action: Action, session: Session) -> bool:
@@ -55,7 +77,7 @@ def _only_reads_inside(action: Action, session: Session) -> bool:
 
 def _is_inside(path: str, session: Session) -> bool:
     """The further roots and the readable paths count as the workspace: the user or a plugin has named them."""
-    if not Path(path).is_absolute() and ".." not in Path(path).parts:
+    if _is_relative(path):
         return True
     if session.files is None:
         real = Path(session.workspace or "", path).resolve()
@@ -66,11 +88,19 @@ def _is_inside(path: str, session: Session) -> bool:
         return False
 
 
+def _effect_on_paths(action: Action) -> str | None:
+    """`write` or `read`, if all that the call does is that, to the paths that it names."""
+    if not action.paths or not set(action.effects) <= {"read", "write"}:
+        return None
+    return "write" if "write" in action.effects else "read"
+
+
 def _cover(grants: Sequence[Grant], check: Check) -> bool:
     """Whether one grant takes in the whole call, or each of its parts matches some grant's pattern."""
     action, tool = check.action, check.tool or ""
     assert action and check.session
-    grants = [grant for grant in grants if Pattern(grant.tool).names(tool)]
+    effect = _effect_on_paths(action)
+    grants = [grant for grant in grants if Pattern(grant.tool).names(tool) or grant.tool == effect]
     if any(grant.call is None and grant.pattern is None for grant in grants):
         return True
     if (calls := {grant.call for grant in grants if grant.call}) and call_id(
@@ -81,7 +111,7 @@ def _cover(grants: Sequence[Grant], check: Check) -> bool:
 
     def is_matched(subject: str) -> bool:
         if subject in action.paths:
-            return any(matches_path(glob, subject, workspace) for glob in globs)
+            return any(paths.allows(glob, subject, workspace) for glob in globs)
         return any(matches_text(glob, subject) for glob in globs)
 
     subjects = action.subjects or action.paths

@@ -29,5 +29,5 @@ def grants(launch: Launch, action: str, id: str | None, session: str | None, as_
     if all(grant.id != id for grant in found):
         raise SetupError(f"There is no grant {id!r} here. `harness grants` lists them; a session's need --session.")
     if not kept.revoke(id) and session:
-        run_sync(launch.store.post(Event(session, REVOKED, {"id": id}, time.time(), id)))
+        run_sync(launch.store.post(Event(session, REVOKED.name, {"id": id}, time.time(), id)))
     return print_json({"id": id, "revoked": True}) if as_json else say("Revoked.", err=True)

@@ -1,90 +1,110 @@
-"""The rule behind `--deny`. It binds every run, and where it cannot tell, it refuses."""
+"""The rules behind `--deny`, and the service that tells tools which paths are denied."""
 
-import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness_host import Action, Check, Fail, Rule, Session
+from harness_host import Action, Ask, Check, Fail, Rule, Verdict
+from harness_plugin_approval import paths
 from harness_plugin_approval.needs import needs_of
-from harness_plugin_approval.patterns import Pattern, matches_path, matches_text
+from harness_plugin_approval.patterns import Pattern, is_meant, may_be_meant
 
-_LAUNCHERS = {
-    *("sudo", "doas", "env", "command", "builtin", "exec", "eval", "nohup", "setsid", "nice", "time", "timeout"),
-    *("stdbuf", "xargs", "find", "watch", "busybox", "sh", "bash", "dash", "zsh"),
-}
+_LONGEST_PATH = 4096
 
 
 class Deny(Rule):
-    """Refuses the calls that the user has ruled out."""
+    """Refuses the calls that the user has ruled out. It binds every run, and where it cannot tell, it refuses."""
 
     name, on, live = "deny", "tool_call", True
 
-    def __init__(self, rules: Iterable[str]) -> None:
-        self.terms = list(rules)
-        self._patterns = [Pattern.parse(text) for text in self.terms]
+    def __init__(self, patterns: Iterable[Pattern], name: str = name) -> None:
+        self.name, self._patterns = name, list(patterns)
+        self.terms = [str(each) for each in self._patterns]
 
-    async def check(self, check: Check) -> Fail | None:
-        action = check.action or Action([])
-        workspace = check.session.workspace if check.session else None
-        powers = {*action.effects, *(need.permission for need in needs_of(action, check.session))}
-        unsure = None
-        for pattern in self._patterns:
-            by_tool = pattern.names(check.tool or "")
-            if not (by_tool or pattern.name in powers):
-                continue
-            # A tool that does not describe its calls has only its arguments to go by.
-            subjects = (action.subjects or list(_texts(check.arguments))) if by_tool else ()
-            if (
-                pattern.glob is None
-                or any(_covers(pattern.glob, path, workspace) for path in action.paths)
-                or any(_is_meant(pattern.glob.lower(), subject.lower()) for subject in subjects)
-            ):
-                return Fail(f"The user has denied {pattern}. Do not try to get around that.")
-            unsure = unsure or (pattern if by_tool and action.opaque else None)
-        if unsure:
-            return Fail(
-                f"The user has denied {unsure}, and this call is too intricate to be checked against that. "
-                "Use plain words, with no substitution, variable or redirection."
-            )
-        return None
+    async def check(self, check: Check) -> Verdict | None:
+        call = _Call(check)
+        if matched := next(filter(call.matches, self._patterns), None):
+            return self.verdict(matched, is_certain=True)
+        unclear = next(filter(call.may_match, self._patterns), None)
+        return self.verdict(unclear, is_certain=False) if unclear else None
 
-    def limits(self, session: Session) -> "DeniedPaths":
-        return DeniedPaths(self._patterns, session.workspace)
+    def verdict(self, pattern: Pattern, *, is_certain: bool) -> Verdict:
+        """What is said of a call that matches the pattern, or that may match it."""
+        if is_certain:
+            return Fail(f"The user has denied {pattern}. Do not try to get around that.")
+        return Fail(
+            f"The user has denied {pattern}, and it is unclear whether this call would run that. "
+            "Write the program and its arguments in plain words, or split the line into simpler commands."
+        )
+
+
+class AlwaysAsk(Deny):
+    """Puts the calls that match to a human, whatever has been granted."""
+
+    def verdict(self, pattern: Pattern, *, is_certain: bool) -> Verdict:
+        return Ask(f"The settings ask for approval of {pattern}.")
+
+
+class _Call:
+    def __init__(self, check: Check) -> None:
+        self._tool, self._action = check.tool or "", check.action or Action([])
+        self._workspace = check.session.workspace if check.session else None
+        self._powers = {*self._action.effects, *(need.permission for need in needs_of(self._action, check.session))}
+        tool = check.session.tools.get(self._tool) if check.session else None
+        if tool and "exec" in (tool.effects or ()) and self._action.effects:
+            self._powers.add("exec")  # a command that only reads still runs a program
+        self._subjects, self._paths = self._action.subjects, self._action.paths
+        if not self._subjects:  # a tool that does not describe its calls has only its arguments to go by
+            self._subjects = list(_texts(check.arguments))
+            self._paths = self._paths or [each for each in self._subjects if _may_be_path(each)]
+
+    def matches(self, pattern: Pattern) -> bool:
+        by_tool = pattern.names(self._tool)
+        if not (by_tool or pattern.name in self._powers):
+            return False
+        if pattern.glob is None:
+            return True
+        texts = (each for each in self._subjects if by_tool and each not in self._action.paths)
+        return any(is_meant(pattern.glob, each) for each in texts) or self._has_path(pattern.glob)
+
+    def _has_path(self, glob: str) -> bool:
+        globs = paths.denied_globs(glob, self._workspace) if self._paths else ()
+        names = self._action.paths or [paths.rooted(each, self._workspace).removeprefix("./") for each in self._paths]
+        return any(paths.denies(each, name, self._workspace) for each in globs for name in names)
+
+    def may_match(self, pattern: Pattern) -> bool:
+        if pattern.glob is None or not pattern.names(self._tool):
+            return False
+        return self._action.opaque or any(may_be_meant(pattern.glob, each) for each in self._action.subjects)
 
 
 class DeniedPaths:
-    """Implements `PathLimits`."""
+    """Implements `PathLimits`. A rule on `read_file` counts for every reader, so that a search cannot undo it."""
 
-    def __init__(self, patterns: Iterable[Pattern], workspace: Path | None) -> None:
-        self._patterns, self._workspace = patterns, workspace
+    def __init__(self, patterns: Sequence[Pattern], workspace: Path | None) -> None:
+        def globs(chosen: Iterable[Pattern]) -> list[str]:
+            return [glob for each in chosen for glob in paths.denied_globs(each.glob or "*", workspace)]
+
+        self._workspace = workspace
+        self._globs = {
+            "read": globs(each for each in patterns if each.name == "read" or each.names("read_file")),
+            "write": globs(each for each in patterns if each.name == "write"),
+        }
+
+    def __bool__(self) -> bool:
+        return any(self._globs.values())
 
     def globs(self, effect: str) -> list[str]:
-        return [each.glob or "*" for each in self._patterns if each.name == effect or each.names(f"{effect}_file")]
+        """The denied globs. One that starts with a slash counts from the workspace and from the file system's root."""
+        return self._globs[effect]
 
     def denies(self, effect: str, path: str) -> bool:
-        return any(_covers(glob, path, self._workspace) for glob in self.globs(effect))
+        """Whether the agent must not have that effect on the file."""
+        return any(paths.denies(glob, path, self._workspace) for glob in self._globs[effect])
 
 
-def _is_meant(glob: str, subject: str) -> bool:
-    """A denied command is still that command when it is named by its path, or started by another, as in `sudo rm`."""
-    program, space, rest = subject.partition(" ")
-    name = program.rpartition("/")[2]
-    if matches_text(glob, subject) or matches_text(glob, name + space + rest):
-        return True
-    if name not in _LAUNCHERS:
-        return False
-    inner = re.split(r"[;&|()`\n]", re.sub(r"""['"\\]""", "", rest))
-    return any(matches_text(f"*{before}{glob}", f" {part.strip()}") for part in inner for before in " /")
-
-
-def _covers(glob: str, path: str, workspace: Path | None) -> bool:
-    """Paths come resolved, so the pattern is resolved too. Case is ignored, as some file systems ignore it."""
-    globs = [glob, os.path.realpath(workspace / glob)] if workspace else [glob]
-    folded = workspace and Path(str(workspace).lower())
-    expanded = (str(Path(each).expanduser()) if each.startswith("~/") else each for each in globs)
-    return any(matches_path(each.lower(), path.lower(), folded) for each in expanded)
+def _may_be_path(text: str) -> bool:
+    return len(text) < _LONGEST_PATH and "\n" not in text and text not in ("", ".")
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -8,21 +8,31 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from harness_host import Event, LoopState, digest, shorten, to_json
+from harness_host import Event, EventType, LoopState, digest, shorten, to_json
 from harness_plugin_approval.needs import Need
 from harness_plugin_approval.patterns import SECRET, Pattern
 
-REVOKED = "approval.revoked"
+
+class Revoked(TypedDict):
+    """The user took back a grant of the session."""
+
+    id: str
+
+
+REVOKED = EventType[Revoked]("approval.revoked")
 
 
 def call_id(tool: str, arguments: Mapping[str, Any], paths: Sequence[str]) -> str:
+    """The same for two calls with the same tool, arguments and resolved paths."""
     return sha256(json.dumps([tool, arguments, list(paths)], sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Grant:
+    """Calls that need no approval."""
+
     id: str
     scope: str
     tool: str  # a name or a glob
@@ -35,7 +45,7 @@ class Grant:
 
     @classmethod
     def of(cls, decision: Event) -> Grant | None:
-        """An `always` that answers another rule's request is that rule's to honour."""
+        """The grant that a decision makes, if it is an `always` to this plugin's own request."""
         data = decision.data
         if data["choice"] != "always" or (request := data["request"])["rule"] != "approval":
             return None
@@ -51,6 +61,7 @@ class Grant:
         return cls(data["id"], scope, tool, permissions=action["permissions"], paths=action["paths"], **extent)
 
     def meets(self, need: Need) -> bool:
+        """Whether it extends to that permission or that secret or protected file."""
         return need.permission in self.permissions if need.path is None else need.path in self.paths
 
     def __str__(self) -> str:
@@ -60,7 +71,8 @@ class Grant:
 
 
 def in_session(state: LoopState) -> list[Grant]:
-    revoked = {event.data["id"] for event in state.events.get(REVOKED, ())}
+    """The session's own grants that have not been revoked."""
+    revoked = {event.data["id"] for event in state.events.get(REVOKED.name, ())}
     decided = (Grant.of(event) for event in state.events.get("decision", ()))
     grants = [*(grant for grant in decided if grant and grant.scope == "session"), *_from_plugins(state)]
     return [grant for grant in grants if grant.id not in revoked]
@@ -74,13 +86,14 @@ def _from_plugins(state: LoopState) -> Iterator[Grant]:
 
 
 class WorkspaceGrants:
-    """One file for each grant, so that processes need no lock."""
+    """The grants that hold for every session in a workspace. Each is one file, so that processes need no lock."""
 
     def __init__(self, home: Path, workspace: Path | str | None) -> None:
         self._folder = home / "grants" / digest(str(workspace)) if workspace else None
         self._workspace = str(workspace)
 
     def all(self) -> list[Grant]:
+        """Every grant that can be read."""
         grants = []
         for file in sorted(self._folder.glob("*.json")) if self._folder else ():
             with suppress(OSError, ValueError, TypeError, KeyError):  # a damaged file grants nothing
@@ -90,6 +103,7 @@ class WorkspaceGrants:
         return grants
 
     def add(self, grant: Grant) -> None:
+        """Keep the grant."""
         assert self._folder
         for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -97,6 +111,7 @@ class WorkspaceGrants:
         (self._folder / f"{grant.id}.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
 
     def revoke(self, id: str) -> bool:
+        """Remove the grant, and say whether there was one."""
         if found := self._folder and any(grant.id == id for grant in self.all()):
             assert self._folder
             (self._folder / f"{id}.json").unlink(missing_ok=True)

@@ -6,8 +6,12 @@ from typing import NamedTuple
 from harness_host import Action, Session, is_secret_file
 from harness_plugin_approval.patterns import PROTECTED, SECRET
 
+CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
+
 
 class Need(NamedTuple):
+    """One permission that a call needs, perhaps for one path."""
+
     permission: str  # what `--allow` names to grant it
     path: str | None = None
 
@@ -20,6 +24,7 @@ class Need(NamedTuple):
 
 
 def needs_of(action: Action, session: Session | None) -> list[Need]:
+    """The action's own permissions, and those that its paths call for."""
     needs = [Need(name) for name in action.permissions if name != SECRET]
     secret: list[str | None] = [path for path in action.paths if is_secret_file(path)]
     if SECRET in action.permissions and not secret:
@@ -32,12 +37,12 @@ def needs_of(action: Action, session: Session | None) -> list[Need]:
 
 def _is_protected(path: str, session: Session | None) -> bool:
     parts = PurePath(path.lower()).parts
-    if ".git" in parts or parts[-1:] == ("harness.toml",):
+    if ".git" in parts or parts[-1:] == ("harness.toml",) or "/".join(parts[-2:]) in CLAUDE_SETTINGS:
         return True
     if not (session and (workspace := session.workspace)):
         return False
     # Either name may be a link, and a file given as --config or --flow is obeyed on resume with no check of trust.
     named = (Path(layer.source) for layer in session.host.layers if layer.is_file)
-    guarded = (workspace / ".git", workspace / "harness.toml", *named)
+    guarded = (*(workspace / name for name in (".git", "harness.toml", *CLAUDE_SETTINGS)), *named)
     target = PurePath(str(workspace / path).lower())
     return any(target.is_relative_to(str(each.resolve()).lower()) for each in guarded)

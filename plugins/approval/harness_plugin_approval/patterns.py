@@ -1,32 +1,36 @@
-"""The syntax of a rule: a name, and perhaps a pattern in which `*` is the only wildcard."""
+"""The syntax of a rule, `NAME` or `NAME(PATTERN)`, and how a pattern is matched against a command or a host."""
 
 from __future__ import annotations
 
-import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import product
-from pathlib import Path, PurePosixPath
-
-from harness_host import EFFECTS, SetupError
 
 SECRET, PROTECTED = "secret_files", "protected_files"
+UNKNOWN = "…"  # in a subject, text that is not known until the call runs
 
 _RULE = re.compile(r"\s*([\w*-]+)\s*(?:\((.+)\)\s*)?", re.S)
-# Named in settings that also serve runs without them.
-_STANDARD = {"read_file", "write_file", "edit_file", "delete_file", "list_files", "search_files", "shell"}
+_LAUNCHERS = {
+    *("sudo", "doas", "env", "command", "builtin", "exec", "eval", "nohup", "setsid", "nice", "ionice", "time"),
+    *("timeout", "stdbuf", "xargs", "watch", "busybox", "flock", "taskset", "chroot", "unshare", "strace", "parallel"),
+    *("sh", "bash", "dash", "zsh", "uv", "uvx", "npx", "poetry", "pipenv", "conda", "bundle"),
+}
+_LAUNCHER_WORDS = 40  # how far into a launcher's arguments its command is sought
 
 
 @dataclass(frozen=True)
 class Pattern:
-    name: str
+    """One allow or deny rule."""
+
+    name: str  # of a tool, an effect or a permission
     glob: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> Pattern:
-        if not (match := _RULE.fullmatch(text)) or (match[2] and re.search(r"\)\s*,\s*[\w*-]+\(", match[2])):
+        """Raises `ValueError` if the text is not exactly one rule."""
+        match = _RULE.fullmatch(text)
+        if not match or (match[2] and re.search(r"^\s*$|\)\s*,\s*[\w*-]+\(", match[2])):
             raise ValueError(f"{text!r} is not one rule. Write a name or NAME(PATTERN), as in 'shell(git status*)'")
         return cls(match[1], match[2] and match[2].strip())
 
@@ -34,38 +38,54 @@ class Pattern:
         return self.name if self.glob is None else f"{self.name}({self.glob})"
 
     def names(self, tool: str) -> bool:
+        """Whether the rule is for that tool."""
         return fnmatchcase(tool, self.name)
 
 
 def matches_text(glob: str, text: str) -> bool:
-    """`git log *` also matches plain `git log`, and `git log:*` is another way to write it."""
+    """`*` is the only wildcard. `git log *` also matches plain `git log`, and may be written `git log:*`."""
     glob = re.sub(r":\*$", " *", glob) if not _matches(glob, text) else glob
     return _matches(glob, text) or (glob.endswith(" *") and _matches(glob[:-2], text))
-
-
-def matches_path(glob: str, path: str, workspace: Path | None) -> bool:
-    """A pattern that matches a folder covers all that is in it. A relative one is relative to the workspace."""
-    glob = posixpath.normpath(Path(glob).expanduser() if glob.startswith("~/") else glob)
-    if workspace and glob.startswith(("/", "../")):
-        glob, path = (posixpath.normpath(workspace / each) for each in (glob, path))
-    # `a/**/b` matches `a/b` too.
-    first, *rest = glob.split("**/", 4)
-    globs = [first + "".join(each) for each in product(*((part, f"*/{part}") for part in rest))]
-    return any(_matches(each, str(name)) for name in (path, *PurePosixPath(path).parents) for each in globs)
 
 
 def _matches(glob: str, text: str) -> bool:
     return fnmatchcase(text, re.sub(r"[\[?]", r"[\g<0>]", glob))
 
 
-def check_spelling(patterns: Iterable[Pattern], tools: Collection[str]) -> None:
-    """A misspelt deny would guard nothing. Only a near miss is a sure mistake: other runs may have other tools."""
-    known = {*tools, *_STANDARD, *EFFECTS, SECRET, PROTECTED}
-    for pattern in patterns:
-        if pattern.name not in known and "*" not in pattern.name:
-            from difflib import get_close_matches
+def is_meant(glob: str, subject: str) -> bool:
+    """Whether a denied pattern matches the command, in any letter case and however the command is started."""
+    return any(matches_text(glob.lower(), each) for each in _readings(subject.lower()))
 
-            for near in get_close_matches(pattern.name.lower(), known, n=1, cutoff=0.85):
-                raise SetupError(f"The rule '{pattern}' names no tool of this run. Did you mean {near!r}?")
-            if pattern.name.lower() in ("bash", "sh"):
-                raise SetupError(f"The rule '{pattern}' names no tool of this run. Commands are run by 'shell'.")
+
+def may_be_meant(glob: str, subject: str) -> bool:
+    """Whether the pattern would match for some value of the unknown parts, as `git push *` would match `git …`."""
+    start = re.sub(r":\*$", " *", glob.lower()).partition("*")[0]
+    if UNKNOWN not in subject or not start:
+        return False
+    known = (each.partition(UNKNOWN)[0] for each in _readings(subject.lower()) if UNKNOWN in each)
+    return any(" " in each and (start.startswith(each) or ("*" in glob and each.startswith(start))) for each in known)
+
+
+def _readings(subject: str) -> Iterator[str]:
+    """The command itself, and each command that it may start, as `sudo rm` starts `rm`."""
+    yield subject
+    yield from _spellings(subject.split(" "))
+    program, _, rest = subject.partition(" ")
+    if program.rpartition("/")[2] in _LAUNCHERS:
+        for part in re.split(r"[;&|()`\n]", re.sub(r"""['"\\]""", "", rest)):
+            words = part.split()
+            for start in range(min(len(words), _LAUNCHER_WORDS)):
+                yield from _spellings(words[start:])
+
+
+def _spellings(words: list[str]) -> Iterator[str]:
+    """Without the program's folder, and without options before a subcommand: `/bin/git -C x push` is `git push`."""
+    program, arguments = words[0].rpartition("/")[2], words[1:]
+    yield " ".join([program, *arguments])
+    before = ""
+    for index, word in enumerate(arguments[:_LAUNCHER_WORDS]):
+        if not (word.startswith("-") or before.startswith("-")):
+            return
+        if UNKNOWN not in "".join(arguments[index + 1 : index + 2]) or not word.startswith("-"):
+            yield " ".join([program, *arguments[index + 1 :]])
+        before = word

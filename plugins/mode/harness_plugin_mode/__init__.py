@@ -24,6 +24,8 @@ from harness_plugin_mode.modes import BUILT_IN, CHANGED, Mode, Modes
 
 
 class Settings(Options):
+    """The table `[plugins.mode]`."""
+
     mode: Annotated[str | None, Flag("--mode", "plan|execute")] = Field(
         default=None, description="The mode to start in. Plan mode only reads. [default: execute]"
     )
@@ -50,6 +52,8 @@ class Settings(Options):
 
 
 class Announcer(ContextProvider):
+    """Tells the model its mode, and offers `/mode`."""
+
     name, guards = "mode", True
 
     def __init__(self, modes: Modes) -> None:
@@ -58,7 +62,7 @@ class Announcer(ContextProvider):
     def note(self, session: Session) -> str | None:
         name = self._modes.current(session)
         if name == "execute" and all(event.data["mode"] == name for event in session.root.events(CHANGED)):
-            return None  # nothing has ever been held back
+            return None  # the session has never been in another mode
         mode = self._modes[name]
         parts = [f"Mode: {name}.", mode.limits, mode.instructions]
         if name == "plan":

@@ -1,4 +1,4 @@
-"""Holds every call to the mode, and leaves the way out of one to a human."""
+"""The rule that refuses calls which the mode does not allow, and the tool that switches mode."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from harness_plugin_mode.modes import Modes
 
 
 class SetMode(Tool):
+    """Lets the model switch mode. `Guard` asks a human before it leaves any mode but `execute`."""
+
     name, effects, lean = "set_mode", (), False
 
     def __init__(self, modes: Modes) -> None:

@@ -72,7 +72,7 @@ class Executor:
 )
 def test_a_commands_output_is_the_feedback(harness, first, told):
     options = {
-        "plugins": {"checks": {"commands": ["make"]}},
+        "plugins": {"checks": {"commands": ["true"]}},
         "services": {"executor": Executor(first, CommandResult(0, ""))},
     }
     run = harness.use("checks").run(["Done.", "Fixed."], **options).assert_model_saw(told)
@@ -94,3 +94,38 @@ def test_the_command_must_pass_after_the_last_write(harness):
     )
     assert (done.returncode, done.stdout) == (0, "Fixed.\n")
     assert "It exited with 1" in server.requests[3]["messages"][-1]["content"]
+
+
+@pytest.fixture
+def checking(harness):
+    harness.use("checks", "shell").configure(plugins={"shell": {"probe": []}}, loop={"max_corrections": 0})
+    return lambda command: harness.run(["Done."], plugins={"checks": {"commands": [command]}})
+
+
+def test_any_part_of_a_pipe_fails_the_check(checking):
+    checking("false | tail -5").assert_status("failed", "verification_failed")
+    checking("true | tail -5").assert_completed()
+
+
+def test_the_model_is_told_up_front_and_the_projects_programs_are_found(harness, checking):
+    harness.write(".venv/bin/only-here", "#!/bin/sh\n").chmod(0o755)
+    run = checking("only-here --strict").assert_completed()
+    assert "only-here --strict" in run.model.seen(0) and run.result.verified
+
+
+@pytest.mark.parametrize("command", ["pytset -q", "A=1 pytset", "true && pytset | tail", "./pytset"])
+def test_a_missing_program_stops_the_run_before_it_starts(checking, command):
+    with pytest.raises(SetupError, match=r"no program '(./)?pytset'"):
+        checking(command)
+
+
+@pytest.mark.parametrize("command", ["exit 0", "pytset || true", "cp /bin/true made && ./made", "! false"])
+def test_what_only_the_shell_can_resolve_is_left_to_it(checking, command):
+    checking(command).assert_completed()
+
+
+def test_a_resume_can_replace_the_check(harness):
+    server = harness.use("checks", "models", "shell").serve(["Done."] * 9)
+    assert harness.cli("run", "Go.", *server.flags, "--session", "s", "--check", "false").returncode == 1
+    done = harness.cli("resume", "s", "Again.", "--check", "true", "--allow-changes")
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,99 @@
+"""The rule that an answer claims nothing which the record plainly contradicts."""
+
+import re
+from collections.abc import Iterator
+
+from harness_host import Check, Fail, History, Message, PastCall, Rule, shorten
+from harness_plugin_claims import record, wording
+from harness_plugin_claims.evidence import LAST, findings_so_far
+
+
+class AnswerRule(Rule):
+    """A rule on a model's last words. It leaves a finding only when it objects, since its silence proves nothing."""
+
+    on, root_only, verifies, priority = "answer", True, False, LAST
+
+    def fits(self, check: Check) -> bool:
+        return (not check.session or check.session.has_model) and any(self.objections(check))
+
+    def check(self, check: Check) -> list[Fail]:
+        return [Fail(each) for each in self.objections(check)]
+
+    def objections(self, check: Check) -> Iterator[str]:
+        """What is wrong with the answer, in words for the model."""
+        raise NotImplementedError
+
+
+class ClaimsHold(AnswerRule):
+    """A file said to be written was written, and tests said to pass were run and passed."""
+
+    name = "claims_hold"
+    passes = [
+        "The tests should pass now, but I did not run them.",
+        Check("answer", "I created NOTES.md.", history=History([PastCall("write_file", {"path": "NOTES.md"})])),
+    ]
+    fails = ["I created NOTES.md with the summary.", "I fixed it and all tests pass."]
+
+    def objections(self, check: Check) -> Iterator[str]:
+        answer, task = str(check.value), check.history.last_user_message
+        if wording.asks_for_words(task) and not re.search(r"\bI(?:'ve| have)? (?:created|wrote|written|saved)", answer):
+            return
+        named = wording.files_said_written(answer)
+        for path in named:
+            if not _may_have_written(check, path):
+                yield f"You say that you wrote {path}, but no call did. Write it with a tool, or correct your answer."
+        if not named and wording.says_changed(answer) and _changed_nothing(check):
+            yield "You say that you made a change, but no file has changed. Make it with a tool, or correct your answer."
+        if wording.says_tests_pass(answer) and (reason := _against_tests(check)):
+            yield f"You say that the tests pass, but {reason}. Run them, and report what happens."
+
+
+def _may_have_written(check: Check, path: str) -> bool:
+    if any(record.mentions(change.path, path) for change in check.changes):
+        return True
+    writers = record.possible_writers(check)
+    if any(record.mentions(call.arguments.get("path"), path) for call in writers if call.tool in record.FILE_WRITERS):
+        return True
+    others = [call for call in writers if call.tool not in record.FILE_WRITERS]
+    if record.exists(check, path) is False and all(call.tool == "shell" for call in others):
+        # It may be in another folder, or have been removed since, but then a command that worked has named it.
+        return any(
+            record.mentions([call.arguments, call.result], path) and not record.has_failed(call) for call in others
+        )
+    return any(
+        not all(re.search(record.TEST_COMMAND, each) for each in record.commands_of(call) or [""]) for call in others
+    )
+
+
+def _changed_nothing(check: Check) -> bool:
+    """Only where the work is on files: "I fixed the grammar" may be true of the answer's own text."""
+    if check.changes or record.possible_writers(check):
+        return False
+    tried = any(call.name in record.FILE_WRITERS for message in record.this_turn(check) for call in message.calls)
+    named = wording.files_to_work_on(check.history.last_user_message)
+    is_order = re.search(r"(?i)\b(?:fix|edit|change|update|replace|rename|add)\b", check.history.last_user_message)
+    return tried or bool(is_order and any(record.exists(check, path) is not False for path in named))
+
+
+def _against_tests(check: Check) -> str | None:
+    of_rules = [each for each in findings_so_far(check) if re.match(r"tests_pass|check\b", each.rule)]
+    if any(each.status == "pass" and not _has_doubts(each.rule, check) for each in of_rules):
+        return None
+    calls = [call for call in check.history.calls() if not record.only_looks(call, check)]
+    if not (running := [call for call in calls if call.tool not in record.FILE_WRITERS]):
+        was_shown = any(re.search(r"\b\d+ pass|\bPASS(?:ED)?\b", each.text) for each in _given(check))
+        return None if was_shown else "you have not run them"
+    if record.runs_tests(last := running[-1]) and record.has_failed(last):
+        return f"their last run, `{shorten(str(last.arguments['command']), 80)}`, failed"
+    return None
+
+
+def _has_doubts(rule: str, check: Check) -> bool:
+    return any(each.rule == rule and each.status != "pass" for each in findings_so_far(check))
+
+
+def _given(check: Check) -> Iterator[Message]:
+    """What the user wrote and tools returned: an answer may report on a log of someone else's run."""
+    return (
+        each for each in check.history.messages if each.role != "assistant" and each.source not in ("feedback", "note")
+    )

@@ -1,0 +1,83 @@
+"""The rule that an agent does not stop before it has begun, as weak models do."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from harness_host import Check, History, Message, shorten
+from harness_plugin_claims import record, wording
+from harness_plugin_claims.contradictions import AnswerRule
+
+_OR_GIVE_UP = "If the task cannot be done, say so."
+_REFUSALS = ("The call was refused", "A human denied")
+
+
+def _after(task: str, answer: str) -> Check:
+    return Check("answer", answer, history=History.from_messages([Message("user", task)]))
+
+
+class WorkFinished(AnswerRule):
+    """The agent does not end on an announcement or a failed edit, or without opening the file that the task names."""
+
+    name = "work_finished"
+    passes = [_after("Plan the fix.", "First I will read the code."), _after("Fix a.py.", "Which bug do you mean?")]
+    fails = [_after("Fix the bug.", "I will now read the code."), _after("Fix a.py.", "Done.")]
+
+    def objections(self, check: Check) -> Iterator[str]:
+        answer, task = str(check.value), check.history.last_user_message
+        if wording.asks_the_user(answer) or wording.asks_for_words(task) or wording.admits_defeat(answer, task):
+            return
+        if check.session and not check.session.tools.keys() - {"give_up", "read_result"}:
+            return  # it has nothing to act with
+        turn = record.this_turn(check)
+        if (action := _announcement(check, answer, task)) and not _is_planning(check):
+            yield f'You ended with "{shorten(action, 120)}", but made no call. Call the tool now. {_OR_GIVE_UP}'
+        elif error := _failed_edit(check, turn):
+            yield f"Your last edit failed, so nothing has changed: {error} Read the file and try again. {_OR_GIVE_UP}"
+        elif path := _untouched_file(check, turn, task):
+            yield f"The task names {path}, but you have neither read nor written it. Use a tool to. {_OR_GIVE_UP}"
+
+
+def _announcement(check: Check, answer: str, task: str) -> str | None:
+    # "I'll write a function:" and its code is a whole answer, unless the code was meant for a file or a tool.
+    action = wording.announced_action(answer)
+    if action and answer.rstrip().endswith("```"):
+        return action if wording.files_to_work_on(task) or re.search(r"\b(?:run|execute|tool|call)\b", action) else None
+    return action
+
+
+def _is_planning(check: Check) -> bool:
+    """Whether the latest note on the agent's mode asks for a plan."""
+    notes = (each.text for each in reversed(check.history.messages) if each.source == "note")
+    latest = next((text for text in notes if re.search(r"(?i)\bmode\b", text)), "")
+    return bool(re.search(r"(?i)\bplan\b", latest))
+
+
+def _failed_edit(check: Check, turn: Sequence[Message]) -> str | None:
+    """The error of the turn's last call, if that was an edit and none has worked. A refusal is not the agent's slip."""
+    edits = {call.id for message in turn for call in message.calls if call.name in record.FILE_WRITERS}
+    results = [message for message in turn if message.role == "tool"]
+    if check.changes or not results or results[-1].call_id not in edits or results[-1].text.startswith(_REFUSALS):
+        return None
+    has_worked = any(each.call_id in edits and not each.is_error for each in results)
+    return None if has_worked else shorten(results[-1].text, 300)
+
+
+def _untouched_file(check: Check, turn: Sequence[Message], task: str) -> str | None:
+    if not (named := wording.files_to_work_on(task)) or check.changes:
+        return None
+    if any(call.tool not in record.FILE_WRITERS for call in record.possible_writers(check)):
+        return None  # a command or another tool may have read it
+    for message in check.history.messages:
+        was_supplied = message.role == "user" and message.source != "feedback" and message.text != task
+        seen = [call.arguments for call in message.calls], message.text.removeprefix(task) if was_supplied else ""
+        if any(record.mentions(seen, path) for path in named) or message.documents or message.images:
+            return None
+    if "```" in task or any(call.name == "search_files" for message in turn for call in message.calls):
+        return None  # the content was pasted, or searched
+    for path in named:
+        verbs = "read|open|fix|edit|update|summari[sz]e|create|write|save|append"
+        is_ordered = re.search(rf"(?i)\b(?:{verbs})\b[^.\n]{{0,60}}{re.escape(path)}", task)
+        found = record.exists(check, path)
+        if found or (is_ordered and (found is False or not check.session)):
+            return path
+    return None

@@ -1,0 +1,26 @@
+"""The two ways in which an agent says that it cannot do the task: by a tool, and in plain words."""
+
+from harness_host import ContextProvider, Session, TermReason, ToolError, shorten, tool
+from harness_plugin_claims.wording import admits_defeat
+
+_REASON_CHARACTERS = 1000
+
+
+@tool(effects=[])
+def give_up(reason: str, session: Session) -> str:
+    """End the run as failed, if the task cannot be done."""
+    if not reason.strip():
+        raise ToolError("Say why the task cannot be done.")
+    session.fail(TermReason.GAVE_UP, reason.strip())
+    return "The run has ended as failed."
+
+
+class Admissions(ContextProvider):
+    """Ends the turn as `give_up` would, when the answer plainly says that the task could not be done."""
+
+    name, guards = "claims", True
+
+    def before_answer(self, session: Session) -> None:
+        answer = session.state.last_answer or ""
+        if session.has_model and not session.state.inbox and admits_defeat(answer, session.state.task):
+            session.fail(TermReason.GAVE_UP, shorten(answer, _REASON_CHARACTERS))

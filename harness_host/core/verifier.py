@@ -157,13 +157,13 @@ class Verifier(RuleEngine):
     async def acall(
         self, tool: str, arguments: dict[str, Any], history: History | EarlierMessages = ()
     ) -> list[Finding]:
-        action = self._action(tool)
+        action = self.action_of(tool)
         return await self.check(Check("tool_call", arguments, tool, arguments, action, history=_history(history)))
 
     async def aresult(
         self, tool: str, arguments: dict[str, Any], result: Any, history: History | EarlierMessages = ()
     ) -> list[Finding]:
-        action = self._action(tool)
+        action = self.action_of(tool)
         return await self.check(Check("tool_result", result, tool, arguments, action, history=_history(history)))
 
     async def afile(self, path: str, content: bytes, history: History | EarlierMessages = ()) -> list[Finding]:
@@ -189,7 +189,8 @@ class Verifier(RuleEngine):
     def answer(self, text: str, history: History | EarlierMessages = ()) -> list[Finding]:
         return run_sync(self.aanswer(text, history))
 
-    def _action(self, tool: str) -> Action:
+    def action_of(self, tool: str) -> Action:
+        """What a call is taken to do outside a run: an installed tool's declared effects, and otherwise all."""
         return Action(known.declared_effects if (known := self.host.tools.get(tool)) else EFFECTS)
 
 

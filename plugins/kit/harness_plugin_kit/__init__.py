@@ -10,6 +10,7 @@ from harness_plugin_kit.declaration import Declaration
 from harness_plugin_kit.folders import SUFFIXES, RuleFolders
 from harness_plugin_kit.limits import Claims
 from harness_plugin_kit.loading import SetUpCheck, declared_rule, rules_from
+from harness_plugin_kit.shadowed import RecordShadowed
 
 __all__ = ["rules_from"]
 
@@ -57,7 +58,7 @@ def harness_trusted_files(settings: Settings) -> list[str]:
 
 @hookimpl
 def harness_middleware() -> list[Middleware]:
-    return [SetUpCheck(), Claims()]
+    return [SetUpCheck(), Claims(), RecordShadowed()]
 
 
 def _declaring_folder(name: str, host: HostView) -> Path:

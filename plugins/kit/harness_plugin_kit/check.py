@@ -1,20 +1,35 @@
 """`harness check`."""
 
-import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack
+import asyncio
+import itertools
+import sys
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
-from harness_host import BaseAgent, Check, Finding, MemoryStore, Orchestrator, RuleEngine, Session
+from harness_host import (
+    BaseAgent,
+    Check,
+    Finding,
+    MemoryStore,
+    Orchestrator,
+    Session,
+    Verifier,
+    counted,
+    printable,
+    shorten,
+)
 from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, say
 from harness_plugin_kit import Settings
-from harness_plugin_kit.common import NOTHING_CHECKED, chosen_rules, counted, rule_option, sound_host, with_progress
+from harness_plugin_kit.common import NOTHING_CHECKED, clear_progress, rule_option, verifier_of, with_progress
 
-_SKIPPED_FOLDERS = {"node_modules", "__pycache__"}
+_MADE_BY_TOOLS = {".git", ".hg", ".svn", "node_modules", "__pycache__"}
+_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")  # of a virtualenv, and of a cache
+_LISTED = 20
 
 
 @dataclass
@@ -39,7 +54,7 @@ class FileReport:
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @rule_option
 @click.option("--allow-unchecked", is_flag=True, help="Exit with 0, not 5, if nothing could be checked.")
-@click.option("--verbose", "-v", is_flag=True, help="Also show what passed.")
+@click.option("--verbose", "-v", is_flag=True, help="Also show what passed, and all that was skipped.")
 @json_option
 @place_options
 def check(
@@ -49,15 +64,10 @@ def check(
 
     Exits with 1 if a rule fails, and with 5 if nothing could be checked.
     """
-    host = sound_host(launch)
-    settings = host.plugins["kit"].settings
-    assert isinstance(settings, Settings)
-    rules = [rule for rule in chosen_rules(host, names) if rule.on == "file"]
-    # A rule that names the services that it needs, as a command does, can be given them without a run.
-    left_out = [rule for rule in rules if rule.live and not rule.needs]
-    engine = RuleEngine((rule for rule in rules if rule not in left_out), timeout=host.settings.limits.tool_seconds)
-    files = _files(paths, launch.workspace, engine)
-    reports = interruptible(_check_all(launch, engine, files, settings.max_file_bytes))
+    verifier = verifier_of(launch, names, where=lambda rule: rule.on == "file")
+    settings: Settings = launch.host.settings_of("kit")
+    files, skipped = _files(paths, launch.workspace, verifier)
+    reports = interruptible(_check_all(launch, verifier, files, settings.max_file_bytes))
     tally = Counter(report.status for report in reports)
     if as_json:
         print_json(reports)
@@ -70,9 +80,15 @@ def check(
     words = {"fail": "failed", "warn": "with warnings", "pass": "passed", "unchecked": "not checked"}
     parts = ", ".join(f"{tally[status]:,} {word}" for status, word in words.items() if tally[status])
     say(f"{counted(len(reports), 'file')}: {parts or 'no rule applies to anything there'}.", err=True)
-    if live := [rule.name for rule in left_out if any(map(rule.covers, files))]:
-        say(f"Not applied, since they need a run: {', '.join(live)}.", err=True)
-    if not rules:
+    for report in reports:
+        # A rule that names no files is offered all, and is expected to leave most alone.
+        scoped = {rule.name for rule in verifier.covering("file", report.path) if rule.files}
+        for name in sorted(scoped - {finding.rule for finding in report.findings}):
+            skipped[f"by {name}"].append(report.path)
+    for reason, each in skipped.items():
+        more = f", and {len(each) - _LISTED:,} more (--verbose names them)" if len(each) > _LISTED else ""
+        say(f"Skipped ({reason}): " + (", ".join(each) if verbose else ", ".join(each[:_LISTED]) + more), err=True)
+    if not any(verifier):
         say("No rule on files is switched on. Install a rule pack, or declare a rule in harness.toml.", err=True)
     if tally["fail"]:
         raise click.exceptions.Exit(1)
@@ -80,50 +96,74 @@ def check(
         raise click.exceptions.Exit(NOTHING_CHECKED)
 
 
-def _files(paths: Sequence[Path], workspace: Path, engine: RuleEngine) -> dict[str, Path]:
-    """The files by the names that a run would give them. Of a folder, only those that a rule applies to."""
-
-    def name_of(file: Path) -> str:
-        whole = file.parent.resolve() / file.name
-        return (whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole).as_posix()
-
+def _files(paths: Sequence[Path], workspace: Path, verifier: Verifier) -> tuple[dict[str, Path], dict[str, list[str]]]:
+    """The files to check, by the names that a run would give them; and what was skipped in folders, by reason."""
     files: dict[str, Path] = {}
+    skipped = defaultdict[str, list[str]](list)
     for path in paths:
-        if path.is_dir():
-            files |= {name: file for file in _walk(path) if engine.covering("file", name := name_of(file))}
+        for entry, reason in _walk(path) if path.is_dir() else [(path, None)]:
+            whole = entry.parent.resolve() / entry.name
+            name = (whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole).as_posix()
+            if not reason and (entry is path or verifier.covering("file", name)):
+                files[name] = entry
+            else:
+                skipped[reason or "no rule applies"].append(f"{name}/" if entry.is_dir() else name)
+    return files, skipped
+
+
+def _walk(folder: Path) -> Iterator[tuple[Path, str | None]]:
+    """Each file below the folder, and each entry that is left out with the reason."""
+    for entry in sorted(folder.iterdir()):
+        if not entry.is_dir():
+            yield entry, None if entry.is_file() else "not a regular file"
+        elif entry.is_symlink():
+            yield entry, "a link to a folder"
+        elif entry.name in _MADE_BY_TOOLS or any((entry / marker).exists() for marker in _MARKERS):
+            yield entry, "made by tools"
         else:
-            files[name_of(path)] = path
-    return files
+            yield from _walk(entry)
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for folder, folders, names in os.walk(root, onerror=refuse):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not (name.startswith(".") or name in _SKIPPED_FOLDERS or Path(folder, name, "pyvenv.cfg").exists())
-        )
-        yield from (file for name in sorted(names) if (file := Path(folder, name)).is_file())
-
-
-async def _check_all(launch: Launch, engine: RuleEngine, files: dict[str, Path], limit: int) -> list[FileReport]:
+async def _check_all(launch: Launch, verifier: Verifier, files: dict[str, Path], limit: int) -> list[FileReport]:
     async with AsyncExitStack() as resources:
         session = None
-        if any(rule.needs and any(map(rule.covers, files)) for rule in engine):
+        # A rule that names the services that it needs, as a command does, can be given them without a run.
+        if any(rule.needs and any(map(rule.covers, files)) for rule in verifier):
             idle = Orchestrator([BaseAgent("check")], host=launch.host, workspace=launch.workspace, store=MemoryStore())
             session = (await resources.enter_async_context(idle.open())).session
             session.readable.update(file.resolve() for name, file in files.items() if Path(name).is_absolute())
-        return [
-            FileReport.of(name, await _findings(engine, name, files[name], limit, session))
-            for name in with_progress(list(files), "Checking")
-        ]
+        reports = []
+        for name in with_progress(list(files), "Checking"):
+            async with _status_line(name):
+                reports.append(FileReport.of(name, await _findings(verifier, name, files[name], limit, session)))
+        return reports
 
 
-async def _findings(engine: RuleEngine, name: str, file: Path, limit: int, session: Session | None) -> list[Finding]:
-    if not engine.covering("file", name):
+@asynccontextmanager
+async def _status_line(name: str) -> AsyncIterator[None]:
+    """On a terminal, show how a file that takes long is getting on."""
+
+    async def show() -> None:
+        try:
+            for seconds in itertools.count(1):
+                await asyncio.sleep(1)
+                clear_progress()
+                click.echo(f"Checking {printable(shorten(name, 40))}: {seconds} s", nl=False, err=True)
+        finally:
+            if seconds > 1:
+                clear_progress()
+
+    task = asyncio.create_task(show()) if sys.stderr.isatty() else None
+    try:
+        yield
+    finally:
+        if task:
+            task.cancel()
+            await asyncio.wait([task])
+
+
+async def _findings(verifier: Verifier, name: str, file: Path, limit: int, session: Session | None) -> list[Finding]:
+    if not verifier.covering("file", name):
         return []
     try:
         with file.open("rb") as stream:
@@ -132,7 +172,7 @@ async def _findings(engine: RuleEngine, name: str, file: Path, limit: int, sessi
         problem = f"Cannot read the file: {error.strerror}."
     else:
         if len(content) <= limit:
-            return await engine.check(Check.of_file(name, content, session))
+            return await verifier.check(Check.of_file(name, content, session))
         problem = f"The file is larger than {limit:,} bytes (plugins.kit.max_file_bytes)."
     return [Finding("kit", "file", "error", problem, subject=name)]
 

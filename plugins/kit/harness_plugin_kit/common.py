@@ -1,13 +1,15 @@
 """What the kit's commands share."""
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import click
 
-from harness_host import Host, Rule, SetupError, suggest
+from harness_host import Event, Rule, SetupError, Store, Verifier, events
 from harness_host.cli import Launch
+from harness_plugin_kit.declared import DeclaredRule
 
 T = TypeVar("T")
 
@@ -19,31 +21,46 @@ rule_option = click.option(
 )
 
 
-def sound_host(launch: Launch) -> Host:
-    """The host, unless a plugin or the workspace's file was left out: its rules would seem to have passed."""
+def verifier_of(launch: Launch, names: Collection[str] = (), where: Callable[[Rule], bool] | None = None) -> Verifier:
+    """The named rules, or else those that are switched on. What is faulty is refused: it would seem to have passed."""
     host = launch.host
     if launch.untrusted:
         raise launch.untrusted
-    host.check()
-    return host
+    verifier = Verifier(host=host, workspace=launch.workspace, only=names, where=where)
+    verifier.check_tables()
+    for rule in verifier:
+        if isinstance(rule, DeclaredRule):
+            rule.compile()
+    return verifier
 
 
-def chosen_rules(host: Host, names: Collection[str]) -> list[Rule]:
-    """The named rules, or else those that are switched on, as the settings have them."""
-    for name in sorted({*names} - host.rules.keys()):
-        raise SetupError(f"There is no rule {name!r}. {suggest(name, host.rules)}")
-    for name in sorted(host.settings.rules.keys() - host.rules.keys()):
-        if (hint := suggest(name, host.rules)).startswith("Did you"):  # any other may be a provider's rule
-            raise SetupError(f"The settings have a table [rules.{name}], but there is no such rule. {hint}")
-    rules = map(host.configured, host.rules.values())
-    return [rule for rule in rules if (rule.name in names if names else rule.enabled)]
+async def family_of(store: Store, session: str) -> dict[str, list[Event]]:
+    """The events of a session and of its descendants, by name. They may still be running."""
+    if not (stored := await store.read(session)):
+        raise SetupError(f"There is no session {session!r} in this store. `harness sessions` lists them.")
+    family = {session: stored}
+    for name in dict.fromkeys(event.data["session"] for event in stored if events.CHILD.matches(event)):
+        if await store.read(name):  # a fork outlives the children of its original
+            family |= await family_of(store, name)
+    return family
+
+
+@contextmanager
+def progress_bar(label: str, length: int, *, hidden: bool = False) -> Iterator[Callable[[int], None]]:
+    """Gives a function that moves a bar to a position. The bar is shown only on a terminal."""
+    hidden = hidden or not sys.stderr.isatty()
+    with click.progressbar(length=length, label=label, file=sys.stderr, hidden=hidden) as bar:
+        yield lambda position: bar.update(position - bar.pos)
+
+
+def clear_progress() -> None:
+    """Wipe the bar's line, so that output does not run into it."""
+    if sys.stderr.isatty():
+        click.echo("\r\x1b[K", nl=False, err=True)
 
 
 def with_progress(items: Sequence[T], label: str) -> Iterator[T]:
+    """The items, with a bar if they are many."""
     hidden = len(items) < _MANY or not sys.stderr.isatty()
     with click.progressbar(items, label=label, show_pos=True, file=sys.stderr, hidden=hidden) as bar:
         yield from bar
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -11,10 +11,10 @@ from typing import Any
 
 import click
 
-from harness_host import Fail, Pass, Plugin, Session, SetupError, Verdict, shorten, suggest, to_json
+from harness_host import Fail, Pass, Plugin, Session, SetupError, Verdict, counted, shorten, suggest, to_json
 from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, print_table, say
 from harness_plugin_kit import conformance
-from harness_plugin_kit.common import counted, with_progress
+from harness_plugin_kit.common import with_progress
 
 _PROBE_SECONDS = 300
 _PATIENCE_SECONDS = 1  # for a plugin that waits, as for the network, and so uses no CPU
@@ -28,9 +28,10 @@ class _ProbeFailed(Exception):
 
 @click.command()
 @click.argument("names", metavar="[PLUGIN]...", nargs=-1)
+@click.option("--judge", "with_judge", is_flag=True, help="Also run the examples of `judge` rules, on the set model.")
 @json_option
 @place_options
-def conform(launch: Launch, names: Sequence[str], as_json: bool) -> None:
+def conform(launch: Launch, names: Sequence[str], with_judge: bool, as_json: bool) -> None:
     """Check that installed plugins, by default all, keep the host's contract.
 
     It looks at import time, hooks, settings, schemas, effects, name clashes, the prompt's determinism and each
@@ -46,7 +47,7 @@ def conform(launch: Launch, names: Sequence[str], as_json: bool) -> None:
         if installed[name].status == "disabled":
             raise SetupError(f"Plugin {name} is disabled, so it cannot be checked.")
     plugins = [installed[name] for name in dict.fromkeys(wanted or installed) if installed[name].status != "disabled"]
-    rows = interruptible(_examine(launch, plugins))
+    rows = interruptible(_examine(launch, plugins, with_judge))
     failed = {row["plugin"] for row in rows if row["status"] == "fail"}
     if as_json:
         print_json(rows)
@@ -56,24 +57,25 @@ def conform(launch: Launch, names: Sequence[str], as_json: bool) -> None:
     raise click.exceptions.Exit(bool(failed))
 
 
-async def _examine(launch: Launch, plugins: list[Plugin]) -> list[dict[str, str]]:
+async def _examine(launch: Launch, plugins: list[Plugin], with_judge: bool) -> list[dict[str, str]]:
+    model = launch.host.model() if with_judge else None
     rows: list[dict[str, str]] = []
     async with AsyncExitStack() as resources:
         session: Session | None = None
         prompts: list[Any] | Fail
         try:
-            session = await resources.enter_async_context(conformance.scratch_session(launch))
+            session = await resources.enter_async_context(conformance.scratch_session(launch, model))
             prompts = [_probe(launch, ["prompts"], each) for each in _SURROUNDINGS]
         except Exception as error:  # any plugin's provider may raise anything
             prompts = Fail(f"No agent can be assembled: {error}")
         for plugin in with_progress(plugins, "Checking"):
-            verdicts = await _verdicts(launch, plugin, session, prompts)
+            verdicts = await _verdicts(launch, plugin, session, prompts, with_judge)
             rows += ({"plugin": plugin.name, "check": c, "status": v.status, "detail": v.message} for c, v in verdicts)
     return rows
 
 
 async def _verdicts(
-    launch: Launch, plugin: Plugin, session: Session | None, prompts: list[Any] | Fail
+    launch: Launch, plugin: Plugin, session: Session | None, prompts: list[Any] | Fail, with_judge: bool
 ) -> list[tuple[str, Verdict]]:
     if plugin.error:
         return [("hooks", Fail(f"It does not load: {plugin.error}"))]
@@ -85,7 +87,10 @@ async def _verdicts(
         ("effects", conformance.effects(plugin, session)),
         ("names", conformance.names(plugin, launch.host.plugins.values(), session)),
         ("prompt", prompts if isinstance(prompts, Fail) else _same_prompt(*(each[plugin.name] for each in prompts))),
-        *[(f"rule {name}", verdict) async for name, verdict in conformance.examples(plugin, session)],
+        *[
+            (f"rule {name}", verdict)
+            async for name, verdict in conformance.examples(plugin, session, launch, with_judge)
+        ],
     ]
 
 

@@ -1,7 +1,6 @@
 """The checks of `harness conform` that look at a plugin's records."""
 
 import inspect
-import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -10,35 +9,37 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from harness_host import (
-    Check,
     Fail,
     Flag,
     HarnessAgent,
+    Host,
     MemoryStore,
     Model,
     Pass,
     Plugin,
     Rule,
-    RuleEngine,
     Session,
     SetupError,
     Tool,
     Unchecked,
     Verdict,
-    as_text,
+    Verifier,
+    counted,
     shorten,
     to_json,
     tool,
 )
 from harness_host.cli import Launch
-from harness_plugin_kit.common import counted
+from harness_plugin_kit.declared import DeclaredRule
+from harness_plugin_kit.examples import check_of
+from harness_plugin_kit.policy_rules import JudgeRule
 
 
 @asynccontextmanager
-async def scratch_session(launch: Launch) -> AsyncIterator[Session]:
+async def scratch_session(launch: Launch, model: Model | None = None) -> AsyncIterator[Session]:
     """Providers show their tools and rules only to a session. This one takes no turn, and is not stored."""
     async with HarnessAgent(
-        Model(), host=launch.host, workspace=launch.workspace, store=MemoryStore()
+        model or Model(), host=launch.host, workspace=launch.workspace, store=MemoryStore()
     ).open() as opened:
         yield opened.session
 
@@ -88,7 +89,8 @@ def schemas(plugin: Plugin, session: Session | None) -> Verdict:
         except (SetupError, SchemaError) as error:
             faults.append(f"{each.name} has no valid schema: {getattr(error, 'message', error)}.")
         else:
-            faults += [f"Give {each.name} a docstring: it is all that the model knows."] * (not each.spec.description)
+            if not each.spec.description:
+                faults.append(f"Give {each.name} a docstring: it is all that the model knows.")
     return _verdict(faults, counted(len(tools), "tool"))
 
 
@@ -136,22 +138,46 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
-async def examples(plugin: Plugin, session: Session | None) -> AsyncIterator[tuple[str, Verdict]]:
-    for rule in _rules_of(plugin, session):
+async def examples(
+    plugin: Plugin, session: Session | None, launch: Launch, with_judge: bool
+) -> AsyncIterator[tuple[str, Verdict]]:
+    """Each rule's name, with whether it judges its own examples as they say."""
+    try:
+        sourced = [
+            rule for each in plugin.records.get("harness_rule_sources", ()) for rule in each.load(launch.workspace)
+        ]
+    except SetupError as error:
+        yield "files", Fail(str(error))
+        return
+    for rule in (*_rules_of(plugin, session), *sourced):
         name = rule.name or type(rule).__name__
-        if rule.live and not (rule.passes or rule.fails):
-            yield name, Unchecked("It needs a run, so only the plugin's tests can try it.")
-        elif not (rule.passes and rule.fails):
-            yield name, Fail("Give it examples in both `passes` and `fails`; or `live=True`, if it needs a run.")
-        else:
-            cases = [(each, True) for each in rule.passes] + [(each, False) for each in rule.fails]
-            faults = [fault for each, good in cases if (fault := await _misjudged(rule, each, good, session))]
-            yield name, _verdict(faults, counted(len(cases), "example"))
+        try:
+            yield name, await _tried(rule, session, launch, with_judge)
+        except SetupError as error:
+            yield name, Fail(str(error))
 
 
-async def _misjudged(rule: Rule, example: Any, should_pass: bool, session: Session | None) -> str | None:
-    check = example if isinstance(example, Check) else _check_of(rule, example)
-    findings = await RuleEngine([rule]).check(replace(check, session=session) if rule.live else check)
+async def _tried(rule: Rule, session: Session | None, launch: Launch, with_judge: bool) -> Verdict:
+    if isinstance(rule, DeclaredRule):
+        rule.compile()
+    if rule.live and not (rule.passes or rule.fails):
+        return Unchecked("It needs a run, so only the plugin's tests can try it.")
+    if not (rule.passes and rule.fails):
+        return Fail("Give it examples in both `passes` and `fails`; or `live=True`, if it needs a run.")
+    if isinstance(rule, JudgeRule) and not with_judge:
+        return Unchecked("It calls a model. To run its examples, add --judge.")
+    # No settings and no other plugin: an example is about the rule as its author wrote it.
+    verifier = Verifier([rule], host=Host(only=(), home=launch.host.home), only=[rule.name or type(rule).__name__])
+    cases = [(each, True) for each in rule.passes] + [(each, False) for each in rule.fails]
+    faults = [fault for each, good in cases if (fault := await _misjudged(verifier, rule, each, good, session))]
+    return _verdict(faults, counted(len(cases), "example"))
+
+
+async def _misjudged(
+    verifier: Verifier, rule: Rule, example: Any, should_pass: bool, session: Session | None
+) -> str | None:
+    check = check_of(rule, example)
+    findings = await verifier.check(replace(check, session=session) if rule.live or rule.takes_session else check)
     shown = shorten(to_json(check.value), 60)
     objections = [each for each in findings if each.status in ("fail", "ask", "warn")]
     if broken := [each for each in findings if each.status == "error"]:
@@ -159,14 +185,3 @@ async def _misjudged(rule: Rule, example: Any, should_pass: bool, session: Sessi
     if should_pass:
         return f"{shown} should pass, but: {objections[0].message}" if objections else None
     return None if objections else f"{shown} should fail, but {'does not' if findings else 'is out of its scope'}."
-
-
-def _check_of(rule: Rule, value: Any) -> Check:
-    """A bare value is shown to the rule as coming from the first tool or file in its scope."""
-    scope = next(iter((rule.files if rule.on == "file" else rule.tools) or ()), "*")
-    name = re.sub(r"\[(.)[^\]]*\]|\*+|\?", lambda glob: glob[1] or "x", scope)
-    if rule.on == "file":
-        return Check.of_file(name, value if isinstance(value, bytes) else as_text(value).encode())
-    if rule.on in ("task", "answer"):
-        return Check(rule.on, as_text(value), data=value)
-    return Check(rule.on, value, name, value if rule.on == "tool_call" else {})

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from harness_plugin_kit.expressions import Expressions
 
 _READS_HISTORY = re.compile(r"\b(calls|last|user_message)\b")
-_SPEAKERS = {"user", "agent", "call", "role"}
+_SPEAKERS = {"user", "agent", "call"}
 
 
 class EvaluationError(Exception):

@@ -17,7 +17,20 @@ def test_findings_have_their_place_and_fail_the_command(harness, kit):
         harness.write(path, "TODO")
     ended = kit(NO_TODO, "check", ".", "docs/a.md")
     assert (ended.returncode, ended.stdout) == (1, "docs/a.md: line 2: fail: Finish it. [no_todo]\n")
-    assert ended.stderr == "2 files: 1 failed, 1 passed.\n"
+    assert ended.stderr == (
+        "2 files: 1 failed, 1 passed.\n"
+        "Skipped (made by tools): .git/, env/, node_modules/\n"
+        "Skipped (no rule applies): docs/c.txt, harness.toml\n"
+    )
+
+
+def test_hidden_folders_are_checked_and_what_is_skipped_is_named(harness, kit):
+    harness.write(".github/a.md", "TODO")
+    harness.write("short.md", "Fine.")
+    (harness.workspace / "gone.md").symlink_to("nowhere")
+    ended = kit(NO_TODO + "[.long]\nfiles = ['*.md']\nwhen = 'size(text) > 99'\nrequire = '^#'", "check", ".")
+    assert ended.stdout == ".github/a.md: line 1: fail: Finish it. [no_todo]\n"
+    assert "(not a regular file): gone.md" in ended.stderr and "(by long): .github/a.md, short.md" in ended.stderr
 
 
 def test_json_has_a_row_for_each_file(harness, kit):
@@ -73,7 +86,7 @@ def test_a_rule_that_raises_asks_or_needs_a_run(harness, kit, install):
     )
     ended = kit("", "check", *(harness.write(name, "") for name in "abc"))
     assert "a: error: The rule raised ZeroDivisionError" in ended.stdout and "\x1b" not in ended.stdout
-    assert "2 failed, 1 not checked" in ended.stderr and "need a run: alive" in ended.stderr
+    assert "2 failed, 1 not checked" in ended.stderr and "c: unchecked: It needs a live session." in ended.stdout
 
 
 def test_a_silent_pass_does_not_cover_for_a_rule_that_could_not_check(harness, kit):
@@ -96,7 +109,7 @@ def test_a_command_runs_on_each_file(harness, kit, tmp_path):
 def test_many_files_show_progress_on_a_terminal(harness, kit):
     for number in range(30):
         harness.write(f"{number}.md", "Fine.")
-    assert kit(NO_TODO, "check", ".").stderr == "30 files: 30 passed.\n"
+    assert kit(NO_TODO, "check", ".").stderr.startswith("30 files: 30 passed.\n")
     screen, terminal = pty.openpty()
     with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal, "wb"):
         harness.cli("check", ".", "--config", "harness.toml", stderr=terminal)

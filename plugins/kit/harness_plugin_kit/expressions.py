@@ -177,6 +177,12 @@ def _latest(items: Any) -> Any:
     return items[-1] if isinstance(items, list) and items else None
 
 
+def _flatten(items: Any) -> Any:
+    if not isinstance(items, list):
+        raise TypeError("`flatten` needs a list")
+    return celtypes.ListType(leaf for item in items for leaf in (_flatten(item) if isinstance(item, list) else [item]))
+
+
 def _sum(numbers: Any) -> Any:
     return json_to_cel(sum(map(_plain, numbers)))
 
@@ -187,6 +193,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_!=_": lambda left, right: celtypes.BoolType(operator.ne(_plain(left), _plain(right))),
     "_in_": _is_in,
     "latest": _latest,
+    "flatten": _flatten,
     "sum": _sum,
     "lowerAscii": lambda text: celtypes.StringType(str.encode(text).lower().decode()),
 }

@@ -43,7 +43,8 @@ def plugins(launch: Launch, as_json: bool) -> None:
 def _provided(plugin: Plugin) -> dict[str, list[str]]:
     provided = {
         hook.removeprefix("harness_"): [
-            str(record) if isinstance(record, Path | str) else record.name for record in records
+            str(record) if isinstance(record, Path | str) else getattr(record, "name", None) or record.__name__
+            for record in records
         ]
         for hook, records in plugin.records.items()
     }

@@ -1,0 +1,77 @@
+import json
+import subprocess
+
+import pytest
+
+from harness_host import Profile, SetupError
+from harness_host.cli import stdin
+from harness_host.testing import call
+
+SECRET = """
+from typing import Annotated
+from pydantic import SecretStr
+
+class Settings(Options):
+    password: Annotated[SecretStr | None, Flag("--password")] = None
+
+@hookimpl
+def harness_tools(settings):
+    def connect() -> bool:
+        '''Connect.'''
+        return settings.password.get_secret_value() == "plum-4471"
+    return [connect]
+"""
+
+
+@pytest.fixture
+def harness(harness):
+    return harness.use("models")
+
+
+def test_piped_text_and_attachments_join_the_task(harness):
+    server = harness.serve(["Fine."])
+    harness.cli("run", "Review.", "--attach", harness.write("a.txt", "Attached"), *server.flags, stdin="+ Piped\n")
+    said = server.requests[0]["messages"][-1]["content"]
+    assert said.startswith("Review.\n\n+ Piped") and said.endswith("Attached")
+
+
+def test_an_open_pipe_does_not_hang_and_a_part_does_not_pass_for_the_whole(harness, monkeypatch):
+    monkeypatch.setattr(stdin, "_FIRST_SECONDS", 0.5), monkeypatch.setattr(stdin, "_LATER_SECONDS", 0.1)
+    for written in (b"", b"a part"):
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as pipe:
+            monkeypatch.setattr("sys.stdin", pipe.stdout)
+            if written:
+                monkeypatch.setattr(stdin, "_FIRST_SECONDS", 60), pipe.stdin.write(written)
+                with pytest.raises(SetupError, match="may be incomplete"):
+                    stdin.task_text(Profile(), "Go.")
+            else:
+                assert stdin.task_text(Profile(), "Go.") == "Go."
+            pipe.stdin.close(), pipe.wait()
+
+
+def test_events_are_lines_of_json_that_end_with_the_result(harness):
+    done = harness.cli("run", "Go.", "--events", *harness.serve(["Done."]).flags)
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    assert "turn_started" in [line["type"] for line in lines]
+    assert (lines[-1]["type"], lines[-1]["data"]["answer"]) == ("result", "Done.")
+
+
+def test_an_unchecked_run_says_so_and_can_be_made_to_fail(harness):
+    server = harness.serve(lambda body: "Done.")
+    assert "not verified" in harness.cli("run", "Go.", *server.flags).stderr
+    result = json.loads(harness.cli("run", "Go.", "--require-verified", "--json", *server.flags).stdout)
+    assert (result["reason"], result["answer"], result["unverified_answer"]) == ("unverified", None, "Done.")
+
+
+def test_an_answer_survives_a_legacy_code_page(harness):
+    done = harness.cli("run", "Go.", *harness.serve(["Done → 合计"]).flags, env={"PYTHONIOENCODING": "cp1252"})
+    assert done.stdout == "Done → 合计\n"
+
+
+def test_a_secret_setting_is_not_journaled_and_works_after_a_resume(harness, install):
+    install("db", SECRET)
+    server = harness.use("db").serve(["Ready.", call("connect"), "Done."])
+    harness.cli("run", "Go.", "--session", "s", "--password", "plum-4471", *server.flags)
+    assert json.loads(harness.cli("resume", "s", "Connect.", "--json").stdout)["trace"][0]["data"] is True
+    assert not [file for file in harness.home.glob("journal*") if file.is_file() and b"plum-4471" in file.read_bytes()]
+    assert harness.cli("delete", "s").returncode == 0 and not list((harness.home / "withheld").iterdir())

@@ -23,7 +23,7 @@ class Action:
 
     effects: Collection[str]
     paths: Sequence[str] = ()  # resolved; relative to the workspace when inside it, else absolute
-    subjects: Sequence[str] = ()  # what a pattern such as `shell(git *)` is matched against
+    subjects: Sequence[str] = ()  # what a pattern such as `shell(git *)` is matched against; `…` is unknown text
     opaque: bool = False  # the subjects may not show all that the call does, so no pattern can allow it
     permissions: Sequence[str] = ()  # powers beyond its effects, which only `--allow NAME` or a human grants
     preview: str = ""  # the command or the diff, for a human

@@ -8,18 +8,21 @@ from typing import Literal, Protocol
 
 from harness_host.core.spec.keys import Key
 
-SECRET_FILES = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pgpass", ".npmrc", ".pypirc", ".git-credentials"),
-    *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.ppk", "*.tfstate", "credentials", "credentials.json"),
+_NAMES = (
+    *(".env", ".env[._~-]*", "*.env", ".envrc", ".netrc", "_netrc", ".pgpass", ".npmrc", ".pypirc", ".git-credentials"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "ssh_host_*_key", "*.pem", "*.key", "*.p8", "*.p12", "*.pfx"),
+    *("*.jks", "*.keystore", "*.ppk", "*.tfstate", "*.tfstate.*", "credentials", "credentials.json", ".vault-token"),
 )
-_SAMPLES = (".example", ".sample", ".template", ".dist")
+_COPIES = ("~", ".bak", ".backup", ".old", ".orig", ".save")
+SECRET_FILES = (*_NAMES, *(name + suffix for name in _NAMES if not name.endswith("*") for suffix in _COPIES))
+_NOT_SECRET = ("example", "sample", "template", ".dist", ".pub")
 
 
 def is_secret_file(path: str | PurePath) -> bool:
-    """Whether a file of this name usually holds credentials."""
+    """Whether a file of this name usually holds credentials. So does a backup copy of such a file."""
     name = PurePath(path).name.lower()
-    return not name.endswith(_SAMPLES) and any(fnmatchcase(name, pattern) for pattern in SECRET_FILES)
+    original = next((name.removesuffix(suffix) for suffix in _COPIES if name.endswith(suffix)), name)
+    return not name.endswith(_NOT_SECRET) and any(fnmatchcase(original, pattern) for pattern in _NAMES)
 
 
 class FileStore(Protocol):

@@ -1,19 +1,23 @@
 """A run's progress as plain lines on stderr, and the prompt for a human at a terminal."""
 
+import asyncio
 import os
 import sys
+import time
+from contextlib import suppress
 from functools import cached_property
 
 import click
 
 from harness_host.cli.output import say
-from harness_host.core.journal.story import Story
+from harness_host.core.journal.story import Story, StoryEntry
 from harness_host.core.spec.events import Event
 from harness_host.core.spec.humans import Decision, HITLRequest
 from harness_host.core.spec.session import Session
 from harness_host.core.util.text import to_json
 from harness_host.core.util.threads import in_thread
 
+_COUNTDOWN_SECONDS = 15  # between lines, so that a log shows a long wait to be a wait and not a hang
 _KEYS = {"approve": "y", "always": "a", "deny": "n", "retry": "r", "skip": "s", "abort": "q"}
 
 
@@ -30,12 +34,31 @@ class Display:
 
     def stop(self) -> None:
         """The run has ended, in whatever way."""
+        while self._countdowns:
+            self._countdowns.popitem()[1].cancel()
 
     def show(self, event: Event) -> None:
         """Called for each event, of child sessions too."""
         for entry in self.story.read(event):
             if entry.is_news:
-                say(f"{entry.label:>9}  {entry.summary}", err=True)
+                say(entry.line, err=True)
+            if entry.kind in ("retry", "reply", "ended") and (earlier := self._countdowns.pop(entry.session, None)):
+                earlier.cancel()
+            if entry.kind == "retry":
+                self._count_down(entry, is_first=True)
+
+    def _count_down(self, retry: StoryEntry, is_first: bool = False) -> None:
+        left = retry.time + (retry.seconds or 0) - time.time()
+        if not is_first:
+            say(f"{retry.label:>9}  in {max(left, 0):.0f} s", err=True)
+        if left > _COUNTDOWN_SECONDS * 1.1:
+            with suppress(RuntimeError):  # no event loop runs, so nothing is waiting here
+                loop = asyncio.get_running_loop()
+                self._countdowns[retry.session] = loop.call_later(_COUNTDOWN_SECONDS, self._count_down, retry)
+
+    @cached_property
+    def _countdowns(self) -> dict[str, asyncio.TimerHandle]:
+        return {}
 
     @cached_property
     def story(self) -> Story:

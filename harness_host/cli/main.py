@@ -17,8 +17,6 @@ from harness_host.core.version import __version__
 
 _OWN = {
     "run": ("run", "resume"),
-    "sessions": ("sessions", "show", "send"),
-    "decisions": ("pending", "decide", "dead-letters"),
     "installation": ("plugins", "doctor", "trust"),
     "inspection": ("inspect",),
 }

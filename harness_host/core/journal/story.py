@@ -13,7 +13,8 @@ from harness_host.core.util.text import as_text, counted, shorten, to_json
 
 Kind = Literal[
     "turn", "agent", "reply", "call", "started", "progress", "result", "retry", "verdict", "message", "answer",
-    "request", "decision", "compaction", "plan", "child", "diff", "todos", "notice", "ended",
+    "request", "decision", "compaction", "plan", "child", "diff", "restored", "todos", "notice", "switch",
+    "ended",
 ]  # fmt: skip
 Tone = Literal["plain", "good", "warn", "bad"]
 
@@ -43,22 +44,32 @@ class StoryEntry:
     finding: Finding | None = None
     request: HITLRequest | None = None
     usage: Usage | None = None
+    model: str = ""  # that gave a reply
     path: str = ""  # of a diff
+    paths: Sequence[str] = ()  # the files that were restored, or attached to a task or a message
+    changes: Sequence[events.ChangedFile] = ()  # of a turn that has ended
     items: Sequence[Mapping[str, str]] = ()  # of a todo list or a plan, each with `title` and `status`
     child: events.ChildReport | None = None
+
+    @property
+    def line(self) -> str:
+        """The entry as one line of a plain log."""
+        return f"{self.label:>9}  {self.summary}"
 
 
 class Story:
     """Give it the events of a session and its children in order, from any point on.
 
-    A plugin's event needs no code here. It is told by its keys: `notice`, a sentence; `diff` with `path` and `call`,
-    a change to a file; or `todos`, a list of items.
+    A plugin's event needs no code here. It is told by its keys: `notice`, a sentence; `diff` with `path`, and perhaps
+    `call` and `kind`, a change to a file; `restored`, paths that were put back; `todos`, a list of items, with the
+    titles that were `dropped`; and `continue_in`, the session in which a conversation is to go on.
     """
 
     def __init__(self) -> None:
         self._session = ""
         self._calls: dict[tuple[str, str], ToolCall] = {}  # those that are not settled, by session and id
         self._senders: dict[str, str] = {}  # of queued messages
+        self._requests: dict[str, HITLRequest] = {}  # those that are not decided
 
     def read(self, event: Event) -> list[StoryEntry]:
         """The entries that this event adds. Most add one, and many none."""
@@ -71,32 +82,49 @@ class Story:
         return entries
 
     def _from_plugin(self, event: Event) -> Iterator[StoryEntry]:
-        data, plugin = event.data, event.type.partition(".")[0]
-        if "notice" in data:
-            yield StoryEntry("notice", plugin, shorten(str(data["notice"]), 400), str(data["notice"]))
-        if "diff" in data and "path" in data and "call" in data:
-            path, call = data["path"], self._call(data["call"])
-            status = data.get("kind", "changed")
-            yield StoryEntry("diff", plugin, path, data["diff"], status=status, is_news=False, call=call, path=path)
-        if "todos" in data:
-            summary = counted(len(data["todos"]), "item")
-            yield StoryEntry("todos", plugin, summary, is_news=False, items=data["todos"])
+        """A plugin may use one of these keys for something else, so a value of another shape is passed over."""
+        data, plugin = event.data if isinstance(event.data, dict) else {}, event.type.partition(".")[0]
+        match data:
+            case {"notice": str(notice)} if notice:
+                yield StoryEntry("notice", plugin, shorten(notice, 400), notice)
+        match data:
+            case {"diff": str(diff), "path": str(path)}:
+                call = self._call(str(data["call"])) if data.get("call") else None
+                status = str(data.get("kind", "changed"))
+                yield StoryEntry("diff", plugin, path, diff, status=status, is_news=False, call=call, path=path)
+            case {"restored": list(restored)}:
+                paths = [str(path) for path in restored]
+                summary = f"Restored {shorten(', '.join(paths), 200) or 'nothing'}"
+                yield StoryEntry("restored", plugin, summary, is_news="notice" not in data, paths=paths)
+            case {"todos": list(todos)} if all(map(_is_item, todos)):
+                dropped = [{"title": str(title), "status": "dropped"} for title in data.get("dropped") or ()]
+                yield StoryEntry("todos", plugin, counted(len(todos), "item"), is_news=False, items=todos + dropped)
+        match data:
+            case {"continue_in": str(session)}:
+                yield StoryEntry("switch", plugin, f"Continued in {session}", session, is_news=False)
 
     def _call(self, id: str, tool: str = "") -> ToolCall:
         return self._calls.get((self._session, id)) or ToolCall(tool, {}, id)
 
+    def _on_session_started(self, data: events.SessionStarted) -> Iterator[StoryEntry]:
+        if source := data.get("forked_from"):
+            yield StoryEntry("notice", "fork", f"Forked from {source}.", f"Forked from {source}.")
+
     def _on_turn_started(self, data: events.TurnStarted) -> Iterator[StoryEntry]:
-        yield StoryEntry("turn", "session", self._session, data["task"], status="started")
+        yield StoryEntry("turn", "session", self._session, data["task"], status="started", paths=_attached(data))
 
     def _on_resumed(self, data: events.Resumed) -> Iterator[StoryEntry]:
         yield StoryEntry("turn", "session", f"{self._session} (resumed)", status="resumed")
 
     def _on_turn_restarted(self, data: events.TurnRestarted) -> Iterator[StoryEntry]:
-        yield StoryEntry("notice", "attempt", "Starting afresh.", data["feedback"], "warn")
+        yield StoryEntry("notice", "attempt", "Starting afresh.", f"Starting afresh.\n{data['feedback']}", "warn")
 
     def _on_turn_ended(self, data: events.TurnEnded) -> Iterator[StoryEntry]:
         status, tone = data["status"], _STATUS_TONES.get(data["status"], "warn")
-        yield StoryEntry("ended", status, data["reason"] or "", data["error"] or "", tone, status, is_news=False)
+        summary, text = (data["reason"] or "").replace("_", " "), data["error"] or ""
+        if status == "completed":
+            summary, tone = ("verified", "good") if data.get("verified") else ("not verified", "warn")
+        yield StoryEntry("ended", status, summary, text, tone, status, is_news=False, changes=data.get("changes", ()))
 
     def _on_stage_started(self, data: events.StageStarted) -> Iterator[StoryEntry]:
         summary = f"{data['agent']} on {data['model']}" if data["model"] else data["agent"]
@@ -114,6 +142,7 @@ class Story:
             is_news=bool(message.text and message.calls),  # an answer is shown once the rules have accepted it
             seconds=data["latency_ms"] / 1000,
             usage=Usage(**data["usage"]),
+            model=data["model"],
         )
         yield from (self._decided(call, "direct") for call in message.calls)
 
@@ -155,7 +184,7 @@ class Story:
         self._calls.pop((self._session, data["id"]), None)
 
     def _on_attempt_failed(self, data: events.AttemptFailed) -> Iterator[StoryEntry]:
-        yield _retry(data["tool"], data["error"], data["category"], data["delay"])
+        yield _retry(data["tool"], data["error"], data["category"], data["delay"], self._call(data["id"], data["tool"]))
 
     def _on_model_failed(self, data: events.ModelFailed) -> Iterator[StoryEntry]:
         yield _retry("the model", data["error"], data["category"], data["delay"])
@@ -188,20 +217,24 @@ class Story:
             source = "user"
         if source != "task":
             label = "correct" if source == "feedback" else "message"
-            yield StoryEntry("message", label, shorten(text), text, status=source, is_news=source != "note")
+            is_news, paths = source != "note", _attached(data)
+            yield StoryEntry("message", label, shorten(text), text, status=source, is_news=is_news, paths=paths)
 
     def _on_request(self, data: events.Json) -> Iterator[StoryEntry]:
-        asked = HITLRequest(**data)
+        asked = self._requests[data["id"]] = HITLRequest(**data)
         yield StoryEntry("request", "ask", shorten(asked.message), asked.message, "warn", is_news=False, request=asked)
 
     def _on_decision(self, data: events.Decided) -> Iterator[StoryEntry]:
         choice, note = data["choice"], data["note"]
         tone: Tone = "good" if choice in ("approve", "always") else "warn"
-        yield StoryEntry("decision", "human", f"{choice} {note}".strip(), note, tone, choice, choice != "withdrawn")
+        summary, request = f"{choice} {note}".strip(), self._requests.pop(data["id"], None)
+        yield StoryEntry("decision", "human", summary, note, tone, choice, choice != "withdrawn", request=request)
 
     def _on_compacted(self, data: events.Compacted) -> Iterator[StoryEntry]:
         new = (each for each in data["messages"] if isinstance(each, dict) and each.get("source") == "summary")
         summary = f"the history now has {counted(len(data['messages']), 'message')}"
+        if "tokens_before" in data and "tokens_after" in data:
+            summary += f": about {data['tokens_after']:,} tokens, down from {data['tokens_before']:,}"
         yield StoryEntry("compaction", "compact", summary, "\n".join(each["text"] for each in new))
 
     def _on_plan_made(self, data: events.PlanMade) -> Iterator[StoryEntry]:
@@ -214,8 +247,16 @@ class Story:
         yield StoryEntry("child", "child", summary, text, _STATUS_TONES.get(status, "warn"), status, child=data)
 
 
-def _retry(what: str, error: str, category: str, delay: float | None) -> StoryEntry:
+def _is_item(item: object) -> bool:
+    return isinstance(item, dict) and all(isinstance(item.get(key), str) for key in ("title", "status"))
+
+
+def _attached(data: events.TurnStarted | events.MessageAdded) -> list[str]:
+    return [each["name"] for each in data.get("attachments", ())]
+
+
+def _retry(what: str, error: str, category: str, delay: float | None, call: ToolCall | None = None) -> StoryEntry:
     if delay is None:  # the turn's ending tells of it
         return StoryEntry("retry", "retry", f"{what} failed: {shorten(error, 200)}", error, "bad", category, False)
     summary = f"{what} in {delay:.1f} s: {shorten(error, 200)}"
-    return StoryEntry("retry", "retry", summary, error, "warn", category, seconds=delay)
+    return StoryEntry("retry", "retry", summary, error, "warn", category, seconds=delay, call=call)

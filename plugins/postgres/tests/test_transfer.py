@@ -4,7 +4,6 @@ import stat
 from contextlib import closing
 
 import pytest
-from harness_plugin_postgres.transfer import from_line
 
 from harness_host import Agent, Ask, Session, SQLiteStore, rule, tool
 from harness_host.testing import call
@@ -69,62 +68,3 @@ def test_sessions_move_from_sqlite_and_go_on(harness, local, store, url):
     back = harness.cli("import", "-", "--json", stdin="\ufeff" + harness.cli("export", "--store", url).stdout + "\r\n")
     assert json.loads(back.stdout) == {"imported": 1, "present": 2}
     assert contents(local) == contents(store)
-
-
-def test_a_file_that_was_cut_short_yields_no_partial_session(harness, local):
-    lines = harness.cli("export", "open").stdout
-    done = harness.cli("import", "-", "--store", "sqlite:///other.db", stdin=lines[:-200])
-    assert done.returncode == 2 and "Line 2" in done.stderr and "cut short" in done.stderr
-    with closing(SQLiteStore(harness.workspace / "other.db")) as other:
-        assert [row.parent for row in contents(other)] == ["open"]
-
-
-def test_nothing_is_overwritten(harness, local):
-    before, line = contents(local), harness.cli("export", "done").stdout
-    done = harness.cli("import", "-", stdin=line.replace("Hello.", "Other."))
-    assert done.returncode == 2 and "another session named done" in done.stderr
-    assert contents(local) == before
-    file = harness.write("kept.jsonl", "mine")
-    assert "exists already" in harness.cli("export", "-o", file).stderr
-    assert file.read_text() == "mine"
-
-
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("{}".encode("utf-16"), "not UTF-8"),
-        (b"[" * 100_000, "not JSON"),
-        (b'{"task": "Say hello"}', "not a session"),
-        (b'{"session": "s", "events": [["a.b", null, 1, {}]]}', "damaged"),
-        (b'{"session": "s", "events": [["session_started", null, 1, {}]]}', "damaged"),
-    ],
-    ids=["utf-16", "deep", "tasks", "no header", "empty header"],
-)
-def test_a_bad_line_is_explained(line, cause):
-    with pytest.raises(ValueError, match=cause):
-        from_line(line)
-
-
-def test_a_running_session_is_neither_exported_nor_deleted(harness, local):
-    asyncio.run(local.acquire("open"))
-    exported = harness.cli("export")
-    assert exported.returncode == 1 and "Left out open" in exported.stderr
-    assert json.loads(exported.stdout)["session"] == "done"
-    assert "in use" in harness.cli("delete", "done", "open").stderr
-    assert len(contents(local)) == 3
-
-
-def test_a_child_is_deleted_with_its_parent_and_not_alone(harness, local):
-    [child] = [row.session for row in contents(local) if row.parent]
-    assert "goes with its parent" in harness.cli("delete", child).stderr
-    assert json.loads(harness.cli("delete", "open", "--json").stdout) == ["open", child]
-    assert [row.session for row in contents(local)] == ["done"]
-
-
-def test_deleting_a_session_deletes_its_backups(harness):
-    harness.use("postgres", "files").write("notes.txt", "old")
-    script = [call("read_file", path="notes.txt"), call("write_file", path="notes.txt", content="new"), "Done."]
-    harness.run(script, session="s", store=harness.home / "journal.db").assert_completed()
-    assert list((harness.home / "backups").iterdir())
-    assert harness.cli("delete", "s").returncode == 0
-    assert not list((harness.home / "backups").iterdir())

@@ -1,7 +1,6 @@
 """`harness export`, `import` and `delete`. They work on any store."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import IO, Any
 
 import click
 
-from harness_host import Event, SessionBusy, SetupError
+from harness_host import NoSuchSession, SessionBusy, SessionClient, SetupError, counted
 from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, say
-from harness_plugin_postgres.transfer import family, from_line, known_family, restore, roots, to_line
+from harness_plugin_sessions.transfer import from_line, restore, roots, to_line
 
 
 @contextmanager
@@ -37,10 +36,6 @@ def _written(file: Path | None) -> Iterator[IO[Any]]:
             Path(partial.name).unlink(missing_ok=True)
 
 
-def _counted(number: int) -> str:
-    return f"{number:,} session{'s' * (number != 1)}"
-
-
 @click.command()
 @click.argument("sessions", nargs=-1)
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="A new file to write. [default: stdout]")
@@ -53,10 +48,13 @@ def export(launch: Launch, sessions: tuple[str, ...], output: Path | None) -> No
     """
 
     async def write(stream: IO[bytes]) -> tuple[int, int]:
-        store, written, running = launch.store, 0, 0
-        for session in dict.fromkeys(sessions) or [root async for root in roots(store)]:
+        client, written, running = SessionClient(launch.store), 0, 0
+        for session in dict.fromkeys(sessions) or [root async for root in roots(client)]:
             try:
-                members = await (known_family if sessions else family)(store, session)
+                members = await client.family(session)
+            except NoSuchSession:
+                if sessions:  # if not, it has been deleted since it was listed
+                    raise
             except SessionBusy as busy:
                 say(f"Left out {session}, which is in use by {busy.owner}.", err=True)
                 running += 1
@@ -68,7 +66,7 @@ def export(launch: Launch, sessions: tuple[str, ...], output: Path | None) -> No
 
     with _written(output) as stream:
         written, running = interruptible(write(stream))
-    say(f"Exported {_counted(written)}.", err=True)
+    say(f"Exported {counted(written, 'session')}.", err=True)
     raise click.exceptions.Exit(bool(running))
 
 
@@ -92,14 +90,14 @@ def import_(launch: Launch, file: IO[bytes], as_json: bool) -> None:
             except (ValueError, SetupError) as error:
                 raise SetupError(
                     f"Line {number} of {file.name} was not imported: {str(error).rstrip('.')}. "
-                    f"The store has the {_counted(sum(counts.values()))} before it; importing again is safe."
+                    f"The store has the {counted(sum(counts.values()), 'session')} before it; importing again is safe."
                 ) from None
 
     store = launch.store
     interruptible(read())
     if as_json:
         print_json(counts)
-    say(f"Imported {_counted(counts['imported'])}; the store already had {counts['present']:,}.", err=True)
+    say(f"Imported {counted(counts['imported'], 'session')}; the store already had {counts['present']:,}.", err=True)
 
 
 @click.command()
@@ -111,19 +109,7 @@ def delete(launch: Launch, sessions: tuple[str, ...], as_json: bool) -> None:
 
     If one is unknown or running, none is deleted.
     """
-
-    async def remove() -> list[str]:
-        store, deleted = launch.store, []
-        headers = [events[0] for session in sessions for events in await known_family(store, session)]
-        for header in reversed(headers):  # parents first: one that outlived its child would do the child's work again
-            if await store.delete(header.session):
-                deleted.append(header.session)
-                # Plugins then remove what they keep beside the journal, such as backups.
-                gone = Event(header.session, "session_deleted", {"uid": header.data["uid"]}, time.time())
-                await launch.host.notify(gone)
-        return deleted
-
-    deleted = interruptible(remove())
+    deleted = interruptible(launch.sessions.adelete(*sessions))
     if as_json:
         print_json(deleted)
-    say(f"Deleted {_counted(len(deleted))}.", err=True)
+    say(f"Deleted {counted(len(deleted), 'session')}.", err=True)

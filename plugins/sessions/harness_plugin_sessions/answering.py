@@ -1,22 +1,62 @@
-"""`harness pending`, `decide` and `dead-letters`."""
+"""`harness send`, `abort`, `pending`, `decide` and `dead-letters`: what a person can tell a session."""
 
 from typing import Any
 
 import click
 
-from harness_host.cli.display import Display
-from harness_host.cli.launch import Launch
-from harness_host.cli.options import json_option, place_options
-from harness_host.cli.output import print_json, print_table, say
-from harness_host.cli.run import allow_changes_option, how_to_continue, stored_launch
-from harness_host.cli.signals import interruptible
-from harness_host.core.sessions.client import SessionClient
-from harness_host.core.spec.calls import CallRecord, Outcome
-from harness_host.core.spec.errors import SetupError
-from harness_host.core.util.calling import run_sync
-from harness_host.core.util.text import shorten, to_json
+from harness_host import CallRecord, Outcome, SessionClient, SetupError, run_sync, shorten, to_json
+from harness_host.cli import (
+    Display,
+    Launch,
+    allow_changes_option,
+    how_to_continue,
+    interruptible,
+    json_option,
+    place_options,
+    print_json,
+    print_table,
+    say,
+    stored_launch,
+)
 
 session_option = click.option("--session", metavar="NAME", help="Only this session's.")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("message")
+@json_option
+@place_options
+def send(launch: Launch, session: str, message: str, as_json: bool) -> None:
+    """Queue a message for a session's next model call."""
+    launch.sessions.send(session, message)
+    is_running = run_sync(launch.store.owner(session))
+    if as_json:
+        print_json({"session": session, "queued": True, "running": bool(is_running)})
+    say("Queued." if is_running else "Queued. The session is not running; its next model call gets it.", err=True)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--note", default="The run was aborted.", help="Why. It becomes the result's error.")
+@json_option
+@place_options
+def abort(launch: Launch, session: str, note: str, as_json: bool) -> None:
+    """Stop a session's present turn before its next step, from any process."""
+    result = launch.sessions.result(session)
+    if result.status in ("completed", "failed", "stopped"):
+        raise SetupError(f"Session {session} has no turn to abort: its last one is {result.status}.")
+    launch.sessions.abort(session, note)
+    is_running = result.status == "running"
+    if as_json:
+        print_json({"session": session, "aborted": True, "running": is_running})
+    if is_running:
+        say("It stops once its running calls are done.", err=True)
+    else:
+        say(
+            f"It stops when it is next taken up. {how_to_continue(session, result.state.header)}",
+            err=True,
+        )
 
 
 @click.command()
@@ -46,7 +86,7 @@ def decide(launch: Launch, request: str, choice: str, as_json: bool, **details: 
     decided = launch.sessions.decide(request, choice, **details)
     if as_json:
         print_json({"id": decided.id, "session": decided.session, "choice": choice})
-    header = run_sync(launch.store.read(decided.session))[0].data
+    header = launch.sessions.events(decided.session)[0].data
     say(f"Recorded. {how_to_continue(decided.session, header)}", err=True)
 
 
@@ -95,8 +135,8 @@ def dead_letters(
 
 
 async def _retry(launch: Launch, id: str, allow_changes: bool) -> CallRecord:
-    letter = await SessionClient(launch.store).adead_letter(id)
-    root = await SessionClient(launch.store).root_of(letter.session)
+    client = SessionClient(launch.store)
+    root = await client.root_of((await client.adead_letter(id)).session)
     runner = (await stored_launch(launch, root)).runner()
     async with runner.open(root, listener=Display().show, allow_changes=allow_changes) as opened:
         return await opened.retry(id)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness_host import Event, ReplayedState, SessionBusy, SetupError, Store, from_json, to_json
+from harness_host import Event, ReplayedState, SessionClient, SetupError, Store, from_json, to_json
 
 
 class _Exported(BaseModel):
@@ -17,28 +17,9 @@ class _Exported(BaseModel):
     events: list[tuple[str, str | None, float, dict[str, Any]]] = Field(min_length=1)  # type, ref, time, data
 
 
-async def family(store: Store, session: str) -> list[list[Event]]:
-    """The events of a session's descendants, and last its own. Raises `SessionBusy` if it is running."""
-    if owner := await store.owner(session):
-        raise SessionBusy(session, owner)
-    if not (events := await store.read(session)):
-        return []
-    children = dict.fromkeys(event.data["session"] for event in events if event.type == "child")
-    return [*[each for child in children for each in await family(store, child)], events]
-
-
-async def known_family(store: Store, session: str) -> list[list[Event]]:
-    if not (members := await family(store, session)):
-        raise SetupError(f"There is no session {session!r} in this store. `harness sessions` lists them.")
-    parent = members[-1][0].data["parent"]
-    if parent and await store.read(parent):
-        raise SetupError(f"{session} is a child session, and goes with its parent. Name {parent}.")
-    return members
-
-
-async def roots(store: Store) -> AsyncIterator[str]:
+async def roots(client: SessionClient) -> AsyncIterator[str]:
     """The sessions that have no parent in the store, oldest first."""
-    rows = await store.sessions()
+    rows = await client.asessions()
     names = {row.session for row in rows}
     for row in reversed(rows):
         if row.parent not in names:
@@ -46,6 +27,7 @@ async def roots(store: Store) -> AsyncIterator[str]:
 
 
 def to_line(events: Sequence[Event]) -> bytes:
+    """A whole session as one line of JSON."""
     rows = [(event.type, event.ref, event.time, event.data) for event in events]
     return to_json({"session": events[0].session, "events": rows}).encode() + b"\n"
 

@@ -60,7 +60,7 @@ class ClaudeSettings:
             content, settings = self._load(workspace, name)
             permissions = settings.pop("permissions", {})
             lists = {kind: permissions.pop(kind, []) for kind in found.rules}
-            if lists["allow"] and not self._host.trust(workspace).covers(content):
+            if lists["allow"] and not self._host.trust(workspace).covers(content, workspace / name):
                 found.not_applied.append(f"The allow rules of {name} wait for `harness trust`.")
                 del lists["allow"]
             unsupported = [*(key for key in settings if key != "$schema"), *(f"permissions.{k}" for k in permissions)]

@@ -70,7 +70,12 @@ class _Call:
     def _has_path(self, glob: str) -> bool:
         globs = paths.denied_globs(glob, self._workspace) if self._paths else ()
         names = self._action.paths or [paths.rooted(each, self._workspace).removeprefix("./") for each in self._paths]
-        return any(paths.denies(each, name, self._workspace) for each in globs for name in names)
+        try:
+            return any(paths.denies(each, name, self._workspace) for each in globs for name in names)
+        except ValueError:  # a pattern for a tool's text need not be a glob
+            if self._action.paths:
+                raise
+            return False
 
     def may_match(self, pattern: Pattern) -> bool:
         if pattern.glob is None or not pattern.names(self._tool):

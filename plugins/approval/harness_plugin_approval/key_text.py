@@ -9,14 +9,16 @@ WITHHELD = "[private key withheld]"
 Span = tuple[int, int]
 
 _LONGEST_KEY = 16_000  # characters
+_PIECE = 10  # characters, enough not to occur by chance
 _EDGE = r"-{4,5} ?(BEGIN|END) ([A-Z0-9 ]{1,50}?) ?-{4,5}"
 _LINE_BREAK = r"(?:\\+r)?\\+n|\r?\n"  # also as JSON and source code write it
 # A line of a key, after any line number, file name or diff marker, and within any quotes.
 _BODY_LINE = r"""(?:.*[\s:|>"'-])?\+?([A-Za-z0-9+/=]+)[\s"'+,\\$]*"""
 _NO_BODY = r"[\W\d]*(?:\S+[:-]\d+[:-])?[\W\d]*(?:(?:Proc-Type|DEK-Info|Comment|Version): .*)?"
 _RUN = r"\\+[nr]|([A-Za-z0-9+/]{16,}={0,2})"
+_ANY_RUN = r"\\+[nr]|([A-Za-z0-9+/]{2,}={0,2})"
 # PEM wraps its text at 64 characters, and OpenSSH at 70.
-_WRAPPED_LINE = r"(?m)(?:^-?|[\s:]|\d-)\+?((?:[A-Za-z0-9+/]{70}|[A-Za-z0-9+/]{64}))\r?$"
+_WRAPPED_LINE = r"(?m)(?:^-?|[\s:]|\b\d+-)\+?((?:[A-Za-z0-9+/]{70}|[A-Za-z0-9+/]{64}))\r?$"
 _WRAPPED_END = r"\r?\n(?:.{0,300}[\s:-])?\+?([A-Za-z0-9+/]{2,68}={1,2})\r?(?:\n|$)"
 # Each has a word that is quick to look for, and a regex whose first group is the key.
 _OTHER_FORMS = (
@@ -39,25 +41,35 @@ def is_key(text: str) -> bool:
     return bool(re.match(starts, text))
 
 
-def key_lines(text: str) -> set[str]:
-    """The lines of the keys in a whole file, by which a part of that file can be recognised."""
-    return {line for start, end in _marked(text) for line in text[start:end].split()}
+def key_pieces(text: str) -> set[str]:
+    """Short pieces of the keys in a whole file, by which any part of those keys can be recognised."""
+    lines = (line for start, end in _marked(text) for line in text[start:end].split())
+    return {piece for line in lines for piece in _pieces(line) if len(set(piece)) > 3 or len(piece) < _PIECE}
+
+
+def _pieces(run: str) -> Iterator[str]:
+    return (run[at : at + _PIECE] for at in range(max(len(run) - _PIECE, 0) + 1))
+
+
+def _has_piece(run: str, known: Collection[str]) -> bool:
+    return run.lstrip("+") in known or any(piece in known for piece in _pieces(run))
 
 
 def withhold(text: str, known: Collection[str] = (), *, by_shape: bool = False) -> str:
     """The text with a marker for each line of a key, so that lines keep their numbers.
 
-    `known` has lines of keys that the text may show without their headers. With `by_shape`, a line that is wrapped
+    `known` has pieces of keys that the text may show without their headers. With `by_shape`, a line that is wrapped
     as a key's lines are is withheld too, unless a header shows that it belongs to something public.
     """
     spans = [*_marked(text), *(_wrapped(text) if by_shape else ())]
-    for line in (line for line in known if line in text):
-        spans += (match.span() for match in re.finditer(rf"(?<![A-Za-z0-9]){re.escape(line)}(?![A-Za-z0-9])", text))
+    if known:
+        spans += (run.span() for run in re.finditer(_ANY_RUN, text) if run[1] and _has_piece(run[1], known))
     pieces, position = [], 0
-    for start, end in sorted(spans):
-        if start >= position:
+    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if end > position:
+            start = max(start, position)
             pieces += (text[position:start], re.sub(r"[^\r\n]+", WITHHELD, text[start:end]))
-        position = max(position, end)
+            position = end
     return "".join([*pieces, text[position:]])
 
 

@@ -21,7 +21,7 @@ from harness_host import (
     in_thread,
     is_secret_file,
 )
-from harness_plugin_approval.key_text import WITHHELD, is_key, key_lines, withhold
+from harness_plugin_approval.key_text import WITHHELD, is_key, key_pieces, withhold
 from harness_plugin_approval.patterns import SECRET
 
 _HEAD_BYTES = 256_000  # of a file, in which keys are sought
@@ -45,7 +45,7 @@ class PrivateKeys(Middleware):
         texts = await in_thread(_heads, session.workspace, action.paths)
         if any(map(is_key, texts)) and SECRET not in action.permissions:
             action = replace(action, permissions=[*action.permissions, SECRET])
-        return replace(action, preview=withhold(action.preview, _lines_in(texts)))
+        return replace(action, preview=withhold(action.preview, _pieces_in(texts)))
 
     async def tool(
         self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[ToolResult]]
@@ -86,7 +86,7 @@ def _cleaned(result: ToolResult, action: Action, workspace: Path | None) -> Tool
     if workspace:
         words = (word for subject in action.subjects for word in subject.split())
         hits = re.findall(_HIT, (result.text or as_text(result.data))[:_HEAD_BYTES]) if not action.paths else []
-        known = _lines_in(_heads(workspace, [*action.paths, *words, *hits]))
+        known = _pieces_in(_heads(workspace, [*action.paths, *words, *hits]))
 
     def clean(value: Any) -> Any:
         if isinstance(value, dict):
@@ -112,8 +112,8 @@ def _heads(workspace: Path, names: Iterable[str]) -> list[str]:
     return texts
 
 
-def _lines_in(texts: Iterable[str]) -> set[str]:
-    return {line for text in texts for line in key_lines(text)}
+def _pieces_in(texts: Iterable[str]) -> set[str]:
+    return {piece for text in texts for piece in key_pieces(text)}
 
 
 class KeysStayInFiles(Rule):
@@ -127,6 +127,6 @@ class KeysStayInFiles(Rule):
 
     def check(self, check: Check, session: Session) -> Fail | None:
         assert check.action
-        if session.workspace and _lines_in(_heads(session.workspace, check.action.paths)):
+        if session.workspace and _pieces_in(_heads(session.workspace, check.action.paths)):
             return Fail(f"{WITHHELD} stands for a key that this would destroy. Edit only the lines around it.")
         return None

@@ -11,7 +11,7 @@ log = logging.getLogger("harness_host")
 
 _FILE_TOOLS = ("read_file", "write_file", "edit_file", "delete_file", "list_files", "search_files")
 # These may be named by options that also serve runs without them.
-_STANDARD = {*_FILE_TOOLS, "shell", "web_fetch", "private_network"}
+_STANDARD = {*_FILE_TOOLS, "shell", "web_fetch", "private_network", "unconfined"}
 _OTHER_AGENTS_NAMES = {"bash": "shell", "sh": "shell", "edit": "write", "webfetch": "web_fetch", "grep": "search_files"}
 _NEED_A_TOOL = {
     "exec": "Name the tool, as in 'shell(git push *)'.",

@@ -108,6 +108,44 @@ def test_links_and_named_settings_do_not_get_past_yes(harness, fate):
     assert fate(*reads, write("real.toml"), write("repository/config"), yes=True) == "asked asked asked asked"
 
 
+def test_accepting_edits_approves_only_what_can_be_undone(fate):
+    edits = write("b"), call("delete_file", path="a.txt")
+    others = sh("ls"), call("pay", account="1"), write(".env"), write("harness.toml")
+    assert fate(*edits, *others, accept_edits=True) == "ran ran asked asked asked asked"
+
+
+def test_the_slash_command_switches_the_level(harness):
+    asked = []
+    script = [each for name in "abc" for each in ([write(name), sh(name)], "Done.")]
+    agent = harness.use("approval", "files").agent(
+        script, tools=[run], on_need_human=lambda request: asked.append(request.tool) or "approve"
+    )
+
+    async def chat():
+        async with agent.open() as opened:
+            command = opened.session.commands()["approval"].run
+            for level in ("Edits", "yes", "ask"):
+                assert f"Approval: {level.lower()}." in await command(opened.session, level)
+                await opened.run("Go.")
+            with pytest.raises(SetupError, match="edits"):
+                await command(opened.session, "edit")
+
+    run_sync(chat())
+    assert asked == ["run", "write_file", "run"]
+
+
+def test_a_host_is_approved_by_name_and_a_permission_by_itself(fate):
+    def describe(arguments, session):
+        host = arguments["host"]
+        return Action(["network"], subjects=[host], permissions=["lan"] if host.endswith(".lan") else [])
+
+    options = {"tools": [tool(name="fetch", effects=["network"], describe=describe)(lambda host: "page")]}
+    calls = [call("fetch", host=host) for host in ("example.com", "example.com.test", "a.lan")]
+    assert fate(*calls, allow=["fetch(example.com)", "fetch(*.lan)"], options=options) == "ran asked asked"
+    assert fate(*calls, yes=True, options=options) == "ran ran asked"
+    assert fate(*calls, yes=True, allow=["lan"], options=options) == "ran ran ran"
+
+
 def test_yes_does_not_answer_for_another_rule(fate):
     second_pair_of_eyes = rule(on="tool_call", name="eyes")(lambda check: Ask("Sure?", remember=True))
     options = {"rules": [second_pair_of_eyes]}
@@ -135,6 +173,12 @@ def test_yes_does_not_answer_for_another_rule(fate):
         (["write_file(src)"], write("src2/a.py"), "asked"),
         ([r"write_file(\[id]/*)"], write("[id]/a.py"), "ran"),
         ([r"write_file(\[id]/*)"], write("i/a.py"), "asked"),
+        (["write(src/*.{py,js})"], write("src/a.js"), "ran"),
+        (["write(*.py)"], write("src/a.py"), "ran"),
+        (["write(/a.py)"], write("src/a.py"), "asked"),
+        (["write"], sh("ls"), "asked"),
+        (["peek(hosts)"], call("peek", path="/etc/hosts"), "asked"),
+        (["read(/etc)"], call("peek", path="/etc/hosts"), "ran"),
         (["write_file"], write("harness.toml"), "asked"),
         (["write_file(.git)"], write(".git/config"), "asked"),
         (["write_file(harness.toml)"], write("harness.toml"), "ran"),
@@ -157,7 +201,15 @@ def test_allow(fate, allow, made, expected):
         ("run(rm *)", sh("/bin/rm x"), "blocked"),
         ("run(rm *)", sh("sudo -n /bin/rm x"), "blocked"),
         ("run(git push)", sh("sh -c 'cd a;git push; ls'"), "blocked"),
+        ("run(git push *)", sh("git -C sub --no-pager push"), "blocked"),
+        ("run(git push *)", sh("timeout 5 git …"), "blocked"),
+        ("run(git push *)", sh("git log …"), "ran"),
+        ("run(git push *)", sh("git -C … log"), "ran"),
+        ("run(git push * --force)", sh("git push origin …"), "blocked"),
         ("run(rm *)", sh("grep rm x"), "ran"),
+        ("write(**/*.{{md,rst}})", write("a.md"), "blocked"),
+        ("write({workspace}/..)", write("a.md"), "blocked"),
+        ("write(docs)", call("pay", account="docs/a.md"), "blocked"),
         ("run(rm *)", sh("env confirm x"), "ran"),
         ("network", sh("ls", network=True), "blocked"),
         ("network", call("pay", account="1"), "blocked"),
@@ -196,7 +248,12 @@ def test_a_deny_binds_a_pipeline_which_is_otherwise_not_asked(harness):
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("run(ls", "not one rule"), ("a,b", "not one rule"), ("Write_File", "'write_file'"), ("Bash(rm *)", "'shell'")],
+    [
+        *(("run(ls", "not one rule"), ("a,b", "not one rule"), ("Write_File", "'write_file'")),
+        *(("Bash(rm *)", "'shell'"), ("refund", "names no tool"), ("write([z-a])", "malformed")),
+        *(("network(example.com)", "cannot be enforced"), ("exec(rm *)", "cannot be enforced")),
+        *(("web_fetch(https://example.com)", "only the host"), ("shell(curl * | sh)", "matched alone")),
+    ],
 )
 def test_a_mistyped_rule_stops_the_run(fate, text, said):
     with pytest.raises(SetupError, match=said):
@@ -316,6 +373,12 @@ def test_a_compound_command_runs_unasked_only_if_every_part_is_allowed_and_none_
         ("ls; r\\m x", "blocked"),
         ("ls `rm x`", "blocked"),
         ("ls | xargs rm", "blocked"),
+        ("# rm x\nfor f in a b; do ls $f $PWD; done", "ran"),
+        ("wc -l <<E\nrm x\nE", "ran"),
+        ("ls > x", "asked"),
+        ("PATH=. ls", "asked"),
+        ("R=rm; $R x", "blocked"),
+        ("$(ls) x", "blocked"),
     ],
 )
 def test_rules_on_the_real_shell(harness, fate, command, expected):

@@ -57,6 +57,13 @@ def test_a_mode_allows_only_its_effects(agent, mode, expected, told):
     assert told in made.model.seen(0) if told else "Mode:" not in made.model.seen()
 
 
+def test_plan_mode_runs_a_command_that_only_reads(harness, agent):
+    harness.use("shell", "approval").write("a.txt", "heron")
+    made = agent([[call("shell", command=each) for each in ("cat a.txt | wc -c", "rm a.txt")], "A plan."], "plan")
+    assert outcomes(made.run("Go.")) == "ok blocked"
+    assert "Commands that only read still run." in made.model.seen(0)
+
+
 def test_a_pipeline_is_held_to_the_mode(harness):
     host = harness.use("mode").host(plugins={"mode": {"mode": "plan"}})
     assert Orchestrator([Agent("saver", [save])], host=host).run("Go.").status == "failed"

@@ -4,14 +4,14 @@ from harness_host import Middleware, Rule, hookimpl
 from harness_plugin_secrets.redaction import Redaction
 from harness_plugin_secrets.rules import NoSecretsInCalls, NoSecretsInFiles
 from harness_plugin_secrets.settings import Settings
-from harness_plugin_secrets.spread import Census, NoSecretsCopied
+from harness_plugin_secrets.spread import NoSecretsCopied
 
 __all__ = ["Settings"]
 
 
 @hookimpl
 def harness_middleware(settings: Settings) -> list[Middleware]:
-    return [Census(settings), Redaction(settings)]
+    return [Redaction(settings)]
 
 
 @hookimpl

@@ -3,10 +3,12 @@
 from fnmatch import fnmatchcase
 from typing import Any
 
-from harness_host import Session, in_thread, to_json
+from harness_host import Key, Session, in_thread, to_json
 from harness_plugin_secrets.detector import PLACEHOLDER
 from harness_plugin_secrets.settings import Settings
 from harness_plugin_secrets.vault import Vault, restored, text_of
+
+_HELD = Key[dict[str, dict[str, str | None]]]("secrets.held")  # by call, the secrets that its file held
 
 
 async def real_arguments(session: Session, settings: Settings, name: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -24,5 +26,5 @@ async def real_arguments(session: Session, settings: Settings, name: str, given:
         return given
     held = await in_thread(lambda: vault.held_in(text_of(session, given["path"])))
     # Remembered for the call: if it is repeated after it has removed the secret, it must be the same call.
-    held = session.local.setdefault(f"secrets.held {session.call.id}", held)
+    held = session.local.setdefault(_HELD, {}).setdefault(session.call.id, held)
     return {**restored(given, held), "path": given["path"]}

@@ -47,6 +47,8 @@ _loading = threading.Lock()
 
 
 class Secret(NamedTuple):
+    """Where a credential is in a text."""
+
     start: int
     end: int
     kind: str
@@ -60,11 +62,13 @@ def _scanner() -> Scanner:
 
 
 class Detector:
+    """Finds credentials, with the user's own patterns and exceptions."""
+
     def __init__(self, settings: Settings) -> None:
         self._patterns, self._ignore = settings.patterns, settings.ignore
 
     def find(self, text: str) -> list[Secret]:
-        """In no order, and they may overlap. None spans a line break, so lines keep their numbers."""
+        """The credentials, in no order and perhaps overlapping. None spans a line break, so lines keep their numbers."""
         found = [*_assigned(text)] if len(text) >= 14 else []
         # Loading the scanner takes a quarter of a second, which most runs need never spend.
         if not _BARE_DIGEST.fullmatch(text) and (
@@ -77,6 +81,7 @@ class Detector:
         return [each for each in found if each.end > each.start and not self.ignores(text[each.start : each.end])]
 
     def ignores(self, value: str) -> bool:
+        """Whether the user has said that the value is no secret."""
         return any(pattern.search(value) for pattern in self._ignore)
 
 
@@ -86,7 +91,7 @@ def _may_be_random(word: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """As against a name made of words, such as `settings.SECRET_KEY` or `base64EncodedToken`."""
+    """Whether the value looks generated, as against a name made of words, such as `settings.SECRET_KEY` or `base64EncodedToken`."""
     in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{4,}|(?<![A-Za-z0-9])[A-Z]{3,}(?![A-Za-z0-9])", value)))
     has_runs = len(_JUMP.findall(value)) >= 2 and in_words < len(value) * 0.6
     return has_runs or (len(value) >= 20 and any(map(str.isdigit, value)) and bool(_LONG_RUN.search(value)))

@@ -24,9 +24,12 @@ from harness_plugin_secrets.streaming import Stream
 from harness_plugin_secrets.vault import Vault, text_of
 
 _STREAM = Key[Stream]("secrets.stream")
+_PROMPTS = Key[dict[str, Message]]("secrets.prompts")  # as messages, which remember that they were scanned
 
 
 class Redaction(Middleware):
+    """Replaces credentials with placeholders, and puts them back for the calls that may have them."""
+
     name = "secrets"
     priority = 1000  # innermost, so that other middleware, such as telemetry, sees placeholders too
 
@@ -50,9 +53,8 @@ class Redaction(Middleware):
             session.local[_STREAM] = stream
         # The journal is clean, but a plugin's own request, or a session from before this one's install, may not be.
         messages = [_clean(vault, message) for message in request.messages]
-        system = _clean(
-            vault, session.local.setdefault(f"secrets.system {request.system}", Message("user", request.system))
-        )
+        prompts = session.local.setdefault(_PROMPTS, {})
+        system = _clean(vault, prompts.setdefault(request.system, Message("user", request.system)))
         reply = await call_next(replace(request, system=system.text, messages=messages, on_delta=stream.add))
         stream.flush()
         return replace(reply, message=replace(reply.message, text=vault.redact(reply.message.text)))

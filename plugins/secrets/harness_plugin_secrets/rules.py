@@ -50,7 +50,7 @@ _EXAMPLE = "DB_PASSWORD=" + "q7Lm2" * 3
 class NoSecretsInFiles(Rule):
     """The file holds no credential. For `harness check`: in a run, an agent is not blamed for what a file held."""
 
-    name, on = "no_secrets_in_files", "file"
+    name, on, verifies = "no_secrets_in_files", "file", False
     passes = [Check.of_file("settings.py", b'PASSWORD = os.environ["DB_PASSWORD"]')]
     fails = [Check.of_file("deploy.sh", _EXAMPLE.encode())]
 

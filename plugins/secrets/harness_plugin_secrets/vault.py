@@ -23,9 +23,12 @@ _OPAQUE = {
     *("base64", "signature", "thought_signature", "encrypted_content", "encrypted_index"),
 }
 _FREE_FORM = {"arguments", "data", "context"}
+_VAULT = Key["Vault"]("secrets.vault")
 
 
 class Vault:
+    """Finds credentials, and keeps the value behind each placeholder."""
+
     def __init__(self, settings: Settings, salt: str = "") -> None:
         self._detector, self._salt = Detector(settings), salt
         self._kinds: dict[str, str] = {}  # by value
@@ -36,16 +39,12 @@ class Vault:
 
     @staticmethod
     def of(session: Session, settings: Settings) -> Vault:
-        """Child agents share their root's, so that a placeholder means the same to all."""
+        """The session's vault. Children share their root's, so that a placeholder means the same to all."""
         root = session.root
-        key = Key[Vault]("secrets.vault")
-        if not (vault := root.local.get(key)):
-            vault = root.local.setdefault(key, Vault(settings, root.uid))
-        assert isinstance(vault, Vault)
-        return vault
+        return root.local.get(_VAULT) or root.local.setdefault(_VAULT, Vault(settings, root.uid))
 
     def find(self, text: str) -> list[Secret]:
-        """In order, without overlaps. What was once found is known from then on, even without its context."""
+        """The credentials in a text, in order. A value that was found once is found again without its context."""
         holes = [match.span() for match in PLACEHOLDER.finditer(text)] if "[REDACTED-" in text else []
 
         def is_new(secret: Secret) -> bool:
@@ -64,7 +63,7 @@ class Vault:
         return merged
 
     def redact(self, text: str, after: str = "") -> str:
-        """`after` is what came before the text, and may show that something in it is a secret."""
+        """The text with placeholders. `after` is the text before it, which may show that a word is a secret."""
         whole, position = after + text, len(after)
         pieces: list[str] = []
         for secret in self.find(whole) if len(text) > 3 else ():
@@ -76,7 +75,7 @@ class Vault:
         return "".join((*pieces, whole[position:])) if pieces else text
 
     def redact_data(self, value: Any, name: str = "") -> Any:
-        """For a tool's arguments or result, in which a key such as `password` says what its value is."""
+        """Redact a tool's arguments or result, in which a key such as `password` says what its value is."""
         if isinstance(value, str):
             return self.redact(value, f'{name}: "' if _NAMES_A_SECRET.search(name) else "")
         if isinstance(value, dict):
@@ -84,7 +83,7 @@ class Vault:
         return [self.redact_data(item, name) for item in value] if isinstance(value, list | tuple) else value
 
     def redact_record(self, value: Any, is_providers: bool = False) -> Any:
-        """For an event or a message."""
+        """Redact an event or a message, but not the identifiers and signatures in it."""
         if isinstance(value, list):
             return [self.redact_record(item, is_providers) for item in value]
         if not isinstance(value, dict):
@@ -146,12 +145,18 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def restored(value: Any, secrets: Mapping[str, str | None]) -> Any:
+    """The value with these secrets, by tag, in place of their placeholders."""
     return _map_text(value, lambda text: PLACEHOLDER.sub(lambda match: secrets.get(match[2]) or match[0], text))
 
 
 def text_of(session: Session, path: Any) -> str:
     """A workspace file's text, or nothing if there is none to be had. It blocks."""
+    if not (isinstance(path, str) and session.files):
+        return ""
+    with suppress(OSError, ValueError):
+        if session.workspace and (session.workspace / path).stat().st_size > _LARGEST_FILE:
+            return ""
     with suppress(OSError):
-        if isinstance(path, str) and session.files and len(content := session.files.read(path)) <= _LARGEST_FILE:
-            return "" if b"\0" in content[:8000] else content.decode("utf-8-sig", "replace")
+        if len(content := session.files.read(path)) <= _LARGEST_FILE and b"\0" not in content[:8000]:
+            return content.decode("utf-8-sig", "replace")
     return ""

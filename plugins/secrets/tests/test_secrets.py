@@ -222,12 +222,24 @@ def test_neither_a_credential_nor_its_placeholder_is_written_elsewhere(harness, 
 
 
 def test_a_command_may_move_a_credential_but_not_copy_it(harness):
-    harness.write("config.py", TOKEN)
+    harness.use("snapshots").write("config.py", TOKEN)
     copy, tidy = call("shell", command="cp config.py notes.txt"), call("shell", command="rm notes.txt; mv config.py c")
     run = harness.run([copy, "Done.", tidy, "Done."]).assert_completed()
     run.assert_verdict("no_secrets_copied", "fail", "notes.txt").assert_verdict("no_secrets_copied", "pass")
-    limited = harness.run([call("shell", command="true"), "Done."], plugins={"secrets": {"max_bytes": 5}})
+    limited = harness.run([call("shell", command="echo a line > d"), "Done."], plugins={"secrets": {"max_bytes": 5}})
     limited.assert_verdict("no_secrets_copied", "unchecked", "max_bytes")
+
+
+def test_the_workspace_is_not_read_unless_a_command_wrote_a_credential(harness, monkeypatch):
+    monkeypatch.setattr("harness_plugin_files.disk.DiskFiles.walk", lambda *_, **__: pytest.fail("walked"))
+    harness.use("snapshots").write("config.py", TOKEN)
+    harness.run([call("shell", command="echo hi > a"), "Done."]).assert_verdict("no_secrets_copied", "pass")
+
+
+def test_a_credential_that_is_new_to_the_workspace_is_a_warning(harness):
+    harness.use("snapshots").write("reversed", TOKEN[::-1] + "\n")
+    run = harness.run([call("shell", command="rev reversed > a"), "Done."]).assert_completed()
+    run.assert_verdict("no_secrets_copied", "warn", "looks like a credential")
 
 
 def test_only_a_pipeline_or_a_named_tool_gets_the_real_value(harness):

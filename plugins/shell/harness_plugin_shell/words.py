@@ -47,7 +47,7 @@ def _value(node: Node, variables: Variables, is_quoted: bool = False) -> str:
     text = text_of(node)
     match node.type:
         case "word" | "number" | "variable_name" | "$" | "==" | "=~":
-            return re.sub(r"\\(.)", r"\1", text)
+            return UNKNOWN if text == "$$" else re.sub(r"\\(.)", r"\1", text)
         case "raw_string":
             return text[1:-1]
         case "ansi_c_string":
@@ -56,8 +56,7 @@ def _value(node: Node, variables: Variables, is_quoted: bool = False) -> str:
             return expanded(node, variables, r'[$`"\\]')[1:-1]
         case "command_name" | "concatenation":
             unquoted = "".join(text_of(each) if each.type == "word" else "x" for each in node.children)
-            is_translated = any(one.type == "$" and other.type == "string" for one, other in pairwise(node.children))
-            if _BRACES.search(unquoted) or is_translated:
+            if _BRACES.search(unquoted):
                 return UNKNOWN
             return "".join(_value(each, variables) for each in node.children)
     if (name := _VARIABLE.fullmatch(text)) and (value := variables.get(name[1] or name[2])):
@@ -95,6 +94,14 @@ def is_misread(node: Node, source: bytes) -> bool:
         return node.start_byte > 0 and (
             source[node.start_byte - 1] not in b" \t\n;&|(" or source.endswith(b"\\\n", 0, node.start_byte)
         )
+    if node.type == "file_descriptor":
+        return not text_of(node).isdigit()
+    if node.type == "number" and source.startswith((b"<", b">"), node.end_byte) and node.parent:
+        return node.parent.type == "command"  # bash takes it for a descriptor
+    if node.type == "variable_assignment" and not re.match(r"[A-Za-z_]\w*[+=\[]", text_of(node), re.ASCII):
+        return True
+    if node.type == "$" and node.parent and node.parent.type in ("command", "command_name", "concatenation"):
+        return bool(re.match(rb'[\w$"]', source[node.end_byte : node.end_byte + 1]))
     if node.type == "string":
         return any(_SUBSTITUTION.search(without_escapes(each)) for each in split_at_expansions(node)[0])
     if node.type in ("word", "regex", "extglob_pattern", "raw_string"):
@@ -123,7 +130,9 @@ def _is_gap(node: Node, one: Node, other: Node, source: bytes) -> bool:
     gap = source[one.end_byte : other.start_byte].decode()
     if node.type in ("concatenation", "simple_expansion", "variable_assignment"):
         return not gap
-    if not gap and ((node.type, one.type) in {("negated_command", "!"), ("compound_statement", "{")}):
+    if not gap.replace("\\\n", "") and (
+        (node.type, one.type) in {("negated_command", "!"), ("compound_statement", "{")}
+    ):
         return False  # to bash, this is the start of a word
     if node.type in ("command", "redirected_statement", "file_redirect"):
         if other.type in _REDIRECTS and gap.strip(" \t") == "-":

@@ -63,7 +63,16 @@ def test_a_line_is_split_into_what_it_runs(line, subjects):
         *("$X push", "$(which git) push", "l? x", "{git,push}", "sudo $X", 'eval "$X"', 'sh -c "$X"', "cat x | sh"),
         *("xargs -I% sh -c %", "xargs sh -c", "source <(curl x)", "env -S 'git push'", "false && X=ls; $X git push"),
         *("ls ${x:-`touch x`}", "ls `a \\`touch x\\``", "cat <<E\nEE\n'\nE\ntouch x #'", "X='a[$(id)]'; ((X))"),
-        *("ls\\\nblk", "ls\n\\touch x", "ls\rtouch x", "ls 'open", "ls &&", "ls \\  a", "ls\\\n#;touch x"),
+        *(
+            "ls\\\nblk",
+            "ls\n\\touch x",
+            "ls\rtouch x",
+            "ls 'open",
+            "ls &&",
+            "ls \\  a",
+            "ls\\\n#;touch x",
+            "git\\\n 2>&1 push",
+        ),
     ],
 )
 def test_a_line_is_opaque_if_its_program_cannot_be_known(line):
@@ -129,4 +138,6 @@ def _shows(subject, command):
     if UNKNOWN not in subject:
         return subject == command
     parts = re.sub(r"['\"]", "", subject).split(UNKNOWN)
-    return re.fullmatch(".*".join(re.escape(part.strip()) for part in parts), re.sub(r"['\"]", "", command), re.DOTALL)
+    return re.fullmatch(
+        ".*".join(re.escape(part.strip()) for part in parts), re.sub(r"['\"]", "", command).strip(), re.S
+    )

@@ -81,7 +81,7 @@ def test_a_method_is_a_tool_and_reports_progress(harness):
             return self.start + more
 
     stream = harness.agent([call("add", more=2), "Done."], tools=[Counter(5).add]).stream("Go.")
-    assert [event.data["text"] for event in stream if events.TOOL_PROGRESS.matches(event)] == ["Adding."]
+    assert [event.data["text"] for event in stream if events.PROGRESS.matches(event)] == ["Adding."]
     assert stream.result.trace[0]["data"] == 7
 
 

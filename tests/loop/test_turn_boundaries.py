@@ -103,7 +103,9 @@ def test_another_spelling_is_the_same_call(harness, again):
         raise OutcomeUnknown("No reply.")
 
     agent = harness.agent(
-        [call("pay", to="ann"), "Done.", call("pay", **again), call("pay", to="bo"), "Done."], tools=[pay]
+        [call("pay", to="ann"), "Done.", call("pay", **again), call("pay", to="bo"), "Done."],
+        tools=[pay],
+        on_need_human=lambda request: "deny",
     )
     agent.run("Pay.", session="s"), agent.run("Again.", session="s")
     assert paid == ["ann", "bo"]

@@ -29,7 +29,7 @@ from harness_host import (
 from harness_plugin_approval.asking import FROM_WORKSPACE, Approval
 from harness_plugin_approval.claude import ClaudeSettings
 from harness_plugin_approval.denying import DeniedPaths, Deny
-from harness_plugin_approval.grants import REVOKED, Grant, WorkspaceGrants, in_session
+from harness_plugin_approval.grants import REVOKED, Grant, Revoked, WorkspaceGrants, in_session
 from harness_plugin_approval.levels import Levels
 from harness_plugin_approval.needs import CLAUDE_SETTINGS
 from harness_plugin_approval.patterns import Pattern
@@ -104,7 +104,7 @@ async def _grants(session: Session, text: str) -> str:
             return "\n".join(f"{each.id}  {each.scope:9}  {each}" for each in grants) or "There are no grants."
         case ["revoke", id] if any(each.id == id for each in grants):
             if not kept.revoke(id):
-                session.append(REVOKED, {"id": id})
+                session.append(REVOKED, Revoked(id=id))
                 await session.commit()
             return "Revoked."
     raise SetupError("Use /grants, or /grants revoke ID with an id from that list.")

@@ -14,7 +14,7 @@ _EDGE = r"-{4,5} ?(BEGIN|END) ([A-Z0-9 ]{1,50}?) ?-{4,5}"
 _LINE_BREAK = r"(?:\\+r)?\\+n|\r?\n"  # also as JSON and source code write it
 # A line of a key, after any line number, file name or diff marker, and within any quotes.
 _BODY_LINE = r"""(?:.*[\s:|>"'-])?\+?([A-Za-z0-9+/=]+)[\s"'+,\\$]*"""
-_NO_BODY = r"[\W\d]*(?:\S+[:-]\d+[:-])?[\W\d]*(?:(?:Proc-Type|DEK-Info|Comment|Version): .*)?"
+_NO_BODY = r"[\W\d]*+(?:\S+[:-]\d+[:-])?[\W\d]*+(?:(?:Proc-Type|DEK-Info|Comment|Version): .*)?"
 _RUN = r"\\+[nr]|([A-Za-z0-9+/]{16,}={0,2})"
 _ANY_RUN = r"\\+[nr]|([A-Za-z0-9+/]{2,}={0,2})"
 # PEM wraps its text at 64 characters, and OpenSSH at 70.
@@ -64,7 +64,7 @@ def withhold(text: str, known: Collection[str] = (), *, by_shape: bool = False) 
     spans = [*_marked(text), *(_wrapped(text) if by_shape else ())]
     if known:
         spans += (run.span() for run in re.finditer(_ANY_RUN, text) if run[1] and _has_piece(run[1], known))
-    pieces, position = [], 0
+    pieces, position = list[str](), 0
     for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
         if end > position:
             start = max(start, position)

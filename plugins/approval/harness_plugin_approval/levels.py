@@ -37,6 +37,6 @@ class Levels:
         if level := text.strip().lower():
             if level not in LEVELS:
                 raise SetupError(f"There is no level {level!r}. {suggest(level, LEVELS)}")
-            session.root.append(LEVEL_CHANGED, {"level": level, "configured": self._configured})
+            session.root.append(LEVEL_CHANGED, LevelChanged(level=level, configured=self._configured))
             await session.root.commit()
         return f"Approval: {self.of(session)}. {LEVELS[self.of(session)]}"

@@ -86,6 +86,7 @@ def _spellings(words: list[str]) -> Iterator[str]:
     for index, word in enumerate(arguments[:_LAUNCHER_WORDS]):
         if not (word.startswith("-") or before.startswith("-")):
             return
-        if UNKNOWN not in "".join(arguments[index + 1 : index + 2]) or not word.startswith("-"):
+        has_unknown_value = re.fullmatch(r"-\w+", word) and UNKNOWN in "".join(arguments[index + 1 : index + 2])
+        if not has_unknown_value:  # the unknown word in `git -C … log` is no subcommand
             yield " ".join([program, *arguments[index + 1 :]])
         before = word

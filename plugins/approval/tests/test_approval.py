@@ -203,6 +203,7 @@ def test_allow(fate, allow, made, expected):
         ("run(git push)", sh("sh -c 'cd a;git push; ls'"), "blocked"),
         ("run(git push *)", sh("git -C sub --no-pager push"), "blocked"),
         ("run(git push *)", sh("timeout 5 git …"), "blocked"),
+        ("run(git push *)", sh("git --no-pager …"), "blocked"),
         ("run(git push *)", sh("git log …"), "ran"),
         ("run(git push *)", sh("git -C … log"), "ran"),
         ("run(git push * --force)", sh("git push origin …"), "blocked"),

@@ -77,4 +77,4 @@ class Modes:
         """Put the session's root, and so all its children, in that mode."""
         root = session.root
         root.local[_SETTLED] = True
-        root.append(CHANGED, {"mode": name, "effects": [*self[name].effects], "configured": self._configured})
+        root.append(CHANGED, ModeChanged(mode=name, effects=[*self[name].effects], configured=self._configured))

@@ -68,7 +68,7 @@ class Detector:
         self._patterns, self._ignore = settings.patterns, settings.ignore
 
     def find(self, text: str) -> list[Secret]:
-        """The credentials, in no order and perhaps overlapping. None spans a line break, so lines keep their numbers."""
+        """The credentials, in no order and perhaps overlapping. None spans a line, so lines keep their numbers."""
         found = [*_assigned(text)] if len(text) >= 14 else []
         # Loading the scanner takes a quarter of a second, which most runs need never spend.
         if not _BARE_DIGEST.fullmatch(text) and (
@@ -91,7 +91,7 @@ def _may_be_random(word: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """Whether the value looks generated, as against a name made of words, such as `settings.SECRET_KEY` or `base64EncodedToken`."""
+    """Whether the value looks generated, unlike a name such as `settings.SECRET_KEY` or `base64EncodedToken`."""
     in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{4,}|(?<![A-Za-z0-9])[A-Z]{3,}(?![A-Za-z0-9])", value)))
     has_runs = len(_JUMP.findall(value)) >= 2 and in_words < len(value) * 0.6
     return has_runs or (len(value) >= 20 and any(map(str.isdigit, value)) and bool(_LONG_RUN.search(value)))

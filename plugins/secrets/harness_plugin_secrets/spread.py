@@ -1,7 +1,6 @@
 """Notices a credential that a command has put into a file. A command's arguments do not show what it writes."""
 
 from collections import Counter
-from collections.abc import Collection
 from contextlib import suppress
 
 from harness_host import CHANGES, Check, Fail, Rule, Session, Unchecked, Verdict, Warn, events, is_secret_file
@@ -53,7 +52,7 @@ class NoSecretsCopied(Rule):
             if tags & spread
         ]
 
-    def _in_unchanged_files(self, session: Session, values: dict[str, str | None], check: Check) -> Collection[str]:
+    def _in_unchanged_files(self, session: Session, values: dict[str, str | None], check: Check) -> set[str]:
         """The tags of those values that the workspace had before. Only a new credential costs this search."""
         sought = {tag: value.encode() for tag, value in values.items() if value}
         changed, budget, found = {change.path for change in check.changes}, self._settings.max_bytes, set[str]()

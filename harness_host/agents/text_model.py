@@ -44,7 +44,10 @@ def _prompt(request: ModelRequest) -> str:
 
 def _rendered(message: Message) -> str:
     if message.role != "assistant":
-        return f"{'User' if message.role == 'user' else 'Observation'}: {message.text}"
+        unseen = (
+            "\n[An image or a PDF is left out: only text can be shown.]" if message.images or message.documents else ""
+        )
+        return f"{'User' if message.role == 'user' else 'Observation'}: {message.text}{unseen}"
     actions = (to_json({"thought": message.text, "action": c.name, "action_input": c.arguments}) for c in message.calls)
     return "Assistant: " + ("\n".join(actions) or (message.provider_data or {}).get("written", message.text))
 

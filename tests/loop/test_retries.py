@@ -128,6 +128,45 @@ def test_retry_after_is_waited_for_within_its_limit(harness):
     assert delays(harness, Failure(status=429, retry_after=86_400)) == [None]
 
 
+def test_a_model_is_retried_past_max_retries_for_as_long_as_its_budget_lasts(harness):
+    harness.configure(loop={"base_delay": 0.001, "max_delay": 0.001})
+    events = []
+
+    assert harness.agent([*[BUSY] * 9, "Done."]).run("Go.", listener=events.append).success
+    assert "Retrying the model in 1 s" in [event.data["text"] for event in events if event.type == "progress"]
+    assert len(harness.run([BUSY] * 9, settings={"limits": {"model_retry_seconds": 0}}).model.requests) == 4
+
+
+def test_a_service_that_cannot_be_reached_is_waited_for_only_once_it_has_answered(harness):
+    harness.configure(loop={"base_delay": 0.001, "max_delay": 0.001})
+    outage = [*[ConnectionRefusedError()] * 9, "Done."]
+
+    assert len(harness.run(outage).assert_status("failed").model.requests) == 4
+    harness.run(["", *outage]).assert_completed()
+
+
+@pytest.mark.parametrize(
+    ("message", "seconds"),
+    [
+        ("Rate limit reached. Please try again in 11.054s. Visit us.", 11.054),
+        ("Try again in 20ms.", 0.02),
+        ("Please try again in 1m30s", 90),
+        ("Please retry after 6 seconds.", 6),
+        ("Retry in 2 minutes", 120),
+        ("请5秒后重试", 5),
+        ("Try again later. 5 seconds have passed.", None),
+    ],
+)
+def test_a_wait_named_in_the_message(message, seconds):
+    assert Failure(message=message).wait == seconds
+    assert Failure(message=message, retry_after=3).wait == 3
+
+
+def test_a_models_named_wait_is_kept(harness):
+    assert delays(harness, Failure(status=429, message="Try again in 20ms"), base_delay=0, max_retries=1)[0] == 0.02
+    assert SmartRetry([]).model_delay(ErrorCategory.TRANSIENT, 1, 200, seconds_left=300) == 200
+
+
 def test_jitter_factor():
     waits = [SmartRetry([], LoopConfig(jitter_factor=0.5)).delay(ErrorCategory.TRANSIENT, 1) for _ in range(200)]
     assert 0.5 <= min(waits) < 0.9 < 1.1 < max(waits) <= 1.5

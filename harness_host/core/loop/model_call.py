@@ -1,12 +1,14 @@
 """One step of a model-driven agent: bring the history up to date, call the model, and record its reply."""
 
 import asyncio
+import math
 import time
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 from harness_host.core.loop.checking import check_task
+from harness_host.core.loop.replies import mended
 from harness_host.core.loop.run import Run
 from harness_host.core.loop.unknown_outcomes import same_call_with_unknown_outcome
 from harness_host.core.spec import events
@@ -26,7 +28,7 @@ async def ask_model(run: Run) -> None:
     for each in run.lineage:  # so that agents which run at once cannot all take the last step
         each.state.steps_under_way += 1
     try:
-        if not run.state.history or run.state.history[-1].role != "assistant":  # a paused reply is resumed as it is
+        if not _is_paused(run):
             await add_notes(run)
             await deliver_messages(run)
         await run.journal.commit()
@@ -44,6 +46,14 @@ async def ask_model(run: Run) -> None:
     await _charge_ancestors(run, usage, steps=1)
     if reply.stop == "refusal":
         raise Halt("failed", TermReason.MODEL_ERROR, f"The model declined. {shorten(reply.message.text, 500)}".strip())
+
+
+def _is_paused(run: Run) -> bool:
+    """Whether the service is in the middle of a reply, such as a search of its own. Notes and messages then wait."""
+    history, replies = run.state.history, run.state.events_of(events.MODEL_REPLIED)
+    if history and history[-1].role == "tool":
+        return bool(replies) and replies[-1].data["stop"] == "pause"
+    return bool(history) and history[-1].role == "assistant"
 
 
 async def call_aside(run: Run, request: ModelRequest) -> ModelReply:
@@ -99,22 +109,38 @@ def _stream(run: Run, kind: Literal["text", "reasoning"], text: str) -> None:
 
 
 async def _with_retries(run: Run, request: ModelRequest) -> ModelReply:
-    failures = 0
+    failures, first_failure = 0, 0.0
     while True:
         try:
-            return await request.model.complete(request)
+            reply = await request.model.complete(request)
         except StoreError:
             raise
         except Exception as raised:
             error = raised if isinstance(raised, ModelError) else ModelError(Failure.of(raised))
-        failures += 1
+        else:
+            return mended(request, reply)
+        failures, first_failure = failures + 1, first_failure or time.monotonic()
         error.category = error.category or await run.retry.aclassify(error.failure)
-        delay = run.retry.delay(error.category, failures, error.failure.retry_after)
+        seconds_left = request.limits.model_retry_seconds - (time.monotonic() - first_failure)
+        if not (error.failure.status or error.failure.wait or _has_had_a_reply(run)):
+            seconds_left = 0  # a service that has never been reached is more likely a wrong address than an outage
+        delay = run.retry.model_delay(error.category, failures, error.failure.wait, seconds_left)
         run.journal.add(events.MODEL_FAILED, events.ModelFailed(error=str(error), category=error.category, delay=delay))
         await run.journal.commit()
         if delay is None:
             raise error
-        await asyncio.sleep(delay)
+        await _count_down(run, delay)
+
+
+def _has_had_a_reply(run: Run) -> bool:
+    return any(each.state.events_of(events.MODEL_REPLIED) for each in run.lineage)
+
+
+async def _count_down(run: Run, seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        run.emit(events.PROGRESS, events.Progress(text=f"Retrying the model in {math.ceil(left)} s", call=None))
+        await asyncio.sleep(min(left, 1))
 
 
 def _usage(request: ModelRequest, reply: ModelReply) -> Usage:

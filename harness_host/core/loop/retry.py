@@ -47,6 +47,24 @@ class SmartRetry:
             return None
         if retry_after and retry_after > self.limits.retry_after_seconds:
             return None
+        return self._backoff(failures, retry_after)
+
+    def model_delay(
+        self, category: ErrorCategory, failures: int, retry_after: float | None, seconds_left: float
+    ) -> float | None:
+        """As `delay`, but a transient failure is also retried for as long as the wait fits in `seconds_left`."""
+        if (delay := self.delay(category, failures, retry_after)) is not None:
+            return delay
+        is_capped = (
+            "max_retries" in self.config.model_fields_set and "model_retry_seconds" not in self.limits.model_fields_set
+        )
+        if category != ErrorCategory.TRANSIENT or is_capped or not self.config.enable_smart_retry:
+            return None
+        delay = self._backoff(failures, retry_after)
+        return delay if 0 < delay <= seconds_left else None
+
+    def _backoff(self, failures: int, retry_after: float | None) -> float:
+        config = self.config
         jitter = random.uniform(1 - config.jitter_factor, 1 + config.jitter_factor)
         backoff = min(config.base_delay * 2.0 ** min(failures - 1, 60), config.max_delay)
         return max(min(backoff * jitter, config.max_delay), retry_after or 0)

@@ -15,6 +15,9 @@ _NO_REPLY = (
 )
 # These say that the input was wrong, even if their text names a timeout or a deadline.
 _BAD_INPUT = (ValueError, TypeError, LookupError, ArithmeticError, AssertionError, AttributeError)
+_DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|h|m|s|秒|分)[a-z]*"
+_NAMED_WAIT = rf"(?i)(?:(?:try again|retry(?:ing)?) (?:in|after)|wait) ((?:{_DURATION} ?)+)|(\d+ ?[秒分])钟?后"
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "秒": 1, "m": 60, "分": 60, "h": 3600}
 
 
 class ErrorCategory(StrEnum):
@@ -56,6 +59,13 @@ class Failure:
             exception=error,
             retry_after=float(wait) if wait.replace(".", "", 1).isdecimal() else None,
         )
+
+    @property
+    def wait(self) -> float | None:
+        """The seconds that the service asked us to wait: in a header, or else in its message."""
+        if self.retry_after or not (named := re.search(_NAMED_WAIT, (self.message or "")[:4000])):
+            return self.retry_after
+        return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION, named[0].lower()))
 
     @property
     def got_no_reply(self) -> bool:

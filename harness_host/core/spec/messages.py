@@ -34,7 +34,7 @@ class ToolCall:
 
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
-    id: str = ""  # the host replaces one that is empty or already used
+    id: str = ""  # the host replaces one that is empty, long or already used
     problem: str | None = None
     provider_data: dict[str, Any] | None = None
 
@@ -43,6 +43,8 @@ class ToolCall:
         """A call from arguments as services send them: JSON text, an object, or nothing."""
         try:
             value = json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+            if isinstance(value, str) and value.lstrip().startswith("{"):  # encoded twice
+                value = json.loads(value)
         except (ValueError, RecursionError) as error:
             return cls(name, {}, id, f"The arguments are not valid JSON ({error}).", provider_data)
         if value is not None and not isinstance(value, dict):
@@ -156,7 +158,8 @@ class ModelRequest:
 class ModelReply:
     """What a model call returns. `stop` says how the reply ended.
 
-    `end`: with an answer or with calls. `length`: cut off. `pause`: the service wants the same conversation again.
+    `end`: with an answer or with calls. `length`: cut off. `pause`: the service has work of its own to finish, so the
+    next request adds nothing but the results of the reply's calls.
     `refusal`: declined or filtered. `unreadable`: not in the agreed form, which `problem` explains to the model.
     """
 
@@ -176,6 +179,7 @@ class Model:
     provider: str = ""
     name: str = ""
     context_window: int | None = None  # read after `__aenter__`
+    price_rises_above: int | None = None  # the size of request, in tokens, past which each token costs more
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         """Make one attempt, and raise `ModelError` if it fails. The host retries."""

@@ -1,0 +1,102 @@
+"""Mends what any model's reply may have: reasoning or calls in its text, and arguments that are JSON text."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from harness_host.core.loop.written_calls import written_calls
+from harness_host.core.spec.messages import ModelReply, ModelRequest, ToolCall
+from harness_host.core.util.text import from_json
+
+_MALFORMED = "Your reply looks like a tool call, but it could not be read, so nothing was run. Make the call again."
+_JSON_TYPES = {dict: "object", list: "array", bool: "boolean", int: "integer", float: "number"}
+_DEEPEST = 8  # levels of a schema that are followed; a `$ref` can lead in a circle
+
+
+def mended(request: ModelRequest, reply: ModelReply) -> ModelReply:
+    """The reply as the model meant it. Rules and approvals then see the calls that will really run."""
+    text, calls = reply.message.text, reply.message.calls
+    if reply.data is not None:  # the provider has read the answer itself
+        return reply
+    text = _without_reasoning(text)
+    if not calls and _may_hold_calls(request, reply) and (written := written_calls(text, _names(request))):
+        text, calls = written.text, written.calls
+        reply = replace(reply, stop="end" if calls else "unreadable", problem=None if calls else _MALFORMED)
+    calls = tuple(_with_decoded_arguments(call, request) for call in calls)
+    if (text, calls) == (reply.message.text, reply.message.calls):
+        return reply
+    return replace(reply, message=replace(reply.message, text=text, calls=calls))
+
+
+def _names(request: ModelRequest) -> set[str]:
+    return {tool.name for tool in request.tools}
+
+
+def _may_hold_calls(request: ModelRequest, reply: ModelReply) -> bool:
+    answer_keys = (request.output_schema or {}).get("properties", ())
+    answer_is_like_a_call = "arguments" in answer_keys or "parameters" in answer_keys
+    is_offered = bool(request.tools) and request.options.tool_choice != "none"
+    return is_offered and reply.stop in ("end", "unreadable") and not answer_is_like_a_call
+
+
+def _without_reasoning(text: str) -> str:
+    """A server with no reasoning parser leaves the thoughts in the text, and its template may have opened the tag."""
+    before, tag, after = text.partition("</think>")
+    if before.lstrip().startswith("<think>"):
+        return after.lstrip()
+    if not tag or "<think>" in before or before.count("```") % 2:
+        return text
+    line = before.rpartition("\n")[2]
+    is_in_quotes = line.count("`") % 2 or (line.count('"') - line.count('\\"')) % 2
+    is_in_a_sentence = line.strip() and line.endswith((" ", "'", "(")) and not re.match(r" *\r?\n", after)
+    return text if is_in_quotes or is_in_a_sentence else after.lstrip()
+
+
+def _with_decoded_arguments(call: ToolCall, request: ModelRequest) -> ToolCall:
+    schema = next((tool.parameters for tool in request.tools if tool.name == call.name), None)
+    arguments = _decoded(call.arguments, schema, schema, _DEEPEST) if schema else call.arguments
+    return call if arguments == call.arguments else replace(call, arguments=arguments)
+
+
+def _decoded(value: Any, schema: Any, root: dict[str, Any], depth: int) -> Any:
+    """`value`, with JSON text parsed wherever the schema takes what the text holds, and takes no text."""
+    if not depth or not isinstance(value, str | dict | list):
+        return value
+    choices = list(_choices(schema, root, _DEEPEST))
+    types = {kind for each in choices for kind in _types(each)}
+    if isinstance(value, str) and not types & {"string", "any"}:
+        with suppress(ValueError, RecursionError):
+            kind = _JSON_TYPES.get(type(parsed := from_json(value)))
+            value = parsed if kind in types or (kind == "integer" and "number" in types) else value
+    if isinstance(value, dict):
+        known = [each["properties"] for each in choices if isinstance(each.get("properties"), dict)]
+        return {
+            key: _decoded(item, {"anyOf": [each[key] for each in known if key in each]}, root, depth - 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list) and (items := [each["items"] for each in choices if "items" in each]):
+        return [_decoded(item, {"anyOf": items}, root, depth - 1) for item in value]
+    return value
+
+
+def _choices(schema: Any, root: dict[str, Any], depth: int) -> Iterator[dict[str, Any]]:
+    """The plain schemas behind references and unions."""
+    if not depth or not isinstance(schema, dict):
+        yield {}
+    elif isinstance(reference := schema.get("$ref"), str):
+        target: Any = root
+        for key in reference.split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        yield from _choices(target, root, depth - 1)
+    elif "type" not in schema and (key := next(filter(schema.__contains__, ("anyOf", "oneOf", "allOf")), None)):
+        for each in schema[key] if isinstance(schema[key], list) else ():
+            yield from _choices(each, root, depth - 1)
+    else:
+        yield schema
+
+
+def _types(schema: dict[str, Any]) -> list[str]:
+    kind = schema.get("type", "object" if "properties" in schema else "any")
+    return [str(each) for each in kind] if isinstance(kind, list) else [str(kind)]

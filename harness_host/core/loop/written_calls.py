@@ -1,0 +1,124 @@
+"""Finds the tool calls that a model wrote into its text, because its server did not parse them."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from harness_host.core.spec.messages import ToolCall
+
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
+_MOST_OPENINGS = 1000  # each failure costs a pass over the text
+
+_WRAPPER = r"</?(?:\w+:)?(?:tool_calls?|function_calls?|tool_use|tools)>|\[TOOL_CALLS\]|<\|\w+\|>"
+_OPENING = (
+    r"(?P<fence>```)|(?P<quoted>`[^`\n]+`|^>.*)"
+    r"|(?:<function=|<invoke name=\"|\[TOOL_CALLS\](?=[\w.-]+\[ARGS\])|<tool_call>\s*(?=[\w.-]+\s*<arg_key>))"
+    r"(?P<name>[\w.-]+)(?:\"?>|\[ARGS\])?"
+    r"|(?P<json>(?:\[\s*)?\{(?=\s*[\"']))"
+)
+_PARAMETER = (
+    r"(?s)\s*(?:<parameter name=\"([^\">]+)\"[^>]*>|<parameter=([^>]+)>|<arg_key>([^<]+)</arg_key>\s*<arg_value>)"
+    r"\n?(.*?)\n?</(?:parameter|arg_value)>"
+)
+_BETWEEN_CALLS = rf"(?:[\s,;]|{_WRAPPER}|```\w*|</function>|</invoke>)*+"
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a reply says before its calls, and the calls. With none, they could not be read."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+
+
+def written_calls(text: str, tools: Collection[str]) -> Written | None:
+    """The calls that `text` ends in, or `None` if it is an answer. An answer may quote a call and go on."""
+    calls: list[ToolCall] = []
+    start = position = 0
+    for _ in range(_MOST_OPENINGS):
+        if not (opening := re.compile(_OPENING, re.M).search(text, position)):
+            break
+        if opening["fence"] or opening["quoted"]:
+            position = opening.end()
+            continue
+        if not (calls and _only_markup(text[position : opening.start()])):
+            calls, start = [], opening.start()
+        found, position = _read_tagged(text, opening) if opening["name"] else _read_json(text, opening.start())
+        is_tagged = bool(opening["name"]) or text[max(start - 40, 0) : start].rstrip().endswith("<tool_call>")
+        if found is None and (is_tagged or _names_a_tool(text, opening.start(), tools)) and _ends_in_it(text, position):
+            return Written(text)
+        calls = [*calls, *found] if found else []
+        if calls and _only_markup(text[position:]):
+            if all(call.name in tools and not call.problem for call in calls):
+                return Written(_without_markup(text[:start]), tuple(calls))
+            if any(call.name in tools for call in calls):
+                return Written(text)
+    # A reply that opens with this tag was meant as a call, whatever follows.
+    return Written(text) if re.match(r"\s*<tool_call>(?! +[a-z]+ )", text) else None
+
+
+def _read_json(text: str, start: int) -> tuple[list[ToolCall] | None, int]:
+    """The calls in the JSON value at `start`, or `None` if it is broken; and where reading ended."""
+    try:
+        value, end = _decode(text, start)
+    except json.JSONDecodeError as error:
+        return None, max(error.pos, start + 1)
+    except (ValueError, RecursionError):
+        return None, len(text)
+    value = value.get("tool_calls", value) if isinstance(value, dict) else value
+    calls = [_as_call(each) for each in (value if isinstance(value, list) else [value])]
+    return [call for call in calls if call] if all(calls) else [], end
+
+
+def _as_call(value: Any) -> ToolCall | None:
+    if isinstance(value, dict) and isinstance(value.get("function"), dict):
+        value = value["function"]
+    if not isinstance(value, dict) or value.keys() - {*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "type", "thought"}:
+        return None  # such as a tool's definition, which has a description
+    names, arguments = ([value[key] for key in keys if key in value] for keys in (_NAME_KEYS, _ARGUMENT_KEYS))
+    is_call = len(names) == len(arguments) == 1 and isinstance(names[0], str)
+    return ToolCall.parse(names[0], arguments[0]) if is_call else None
+
+
+def _read_tagged(text: str, opening: re.Match[str]) -> tuple[list[ToolCall] | None, int]:
+    """A name in a tag, and then one JSON object, or a tag for each parameter."""
+    arguments, end = {}, opening.end()
+    if brace := re.compile(r"\s*(?=\{)").match(text, end):
+        try:
+            arguments, end = _decode(text, brace.end())
+        except (ValueError, RecursionError):
+            return None, end
+        return [ToolCall(opening["name"], arguments)], end
+    while parameter := re.compile(_PARAMETER).match(text, end):
+        arguments[parameter[1] or parameter[2] or parameter[3]], end = parameter[4], parameter.end()
+    is_closed = re.compile(r"\s*</(function|invoke|tool_call)>").match(text, end)
+    return [ToolCall(opening["name"], arguments)] if is_closed else None, end
+
+
+def _decode(text: str, start: int) -> tuple[Any, int]:
+    return json.JSONDecoder(strict=False, parse_constant=lambda _: None).raw_decode(text, start)
+
+
+def _names_a_tool(text: str, start: int, tools: Collection[str]) -> bool:
+    head = rf"[\[\s]*\{{\s*.name.\s*:\s*.([\w.-]+).\s*,?\s*.(?:{'|'.join(_ARGUMENT_KEYS)})\b"
+    named = re.compile(head).match(text, start)
+    return bool(named and named[1] in tools)
+
+
+def _ends_in_it(text: str, position: int) -> bool:
+    """Whether no prose follows a call that is broken at `position`: it closes the reply, or it never closes."""
+    rest = text[position:].rstrip()
+    return rest.endswith(("}", "]", ">", "```")) or not re.search(r"\}|</\w+>|[.!?]\Z", rest)
+
+
+def _only_markup(text: str) -> bool:
+    return re.fullmatch(_BETWEEN_CALLS, text) is not None
+
+
+def _without_markup(prose: str) -> str:
+    """Without the tags and the fence that opened the calls."""
+    head, tail = prose[:-200], prose[-200:]
+    return (head + re.sub(rf"(?:\s*(?:{_WRAPPER}|```\w*))+\s*\Z", "", tail)).strip()

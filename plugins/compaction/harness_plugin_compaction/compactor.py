@@ -26,6 +26,8 @@ _LONGEST_SUMMARY = 3000  # units
 
 
 class Settings(Options):
+    """The `[plugins.compaction]` table."""
+
     threshold: float = Field(
         default=0.8, ge=0.1, le=0.95, description="Compact when a request would fill this share of the window."
     )
@@ -40,6 +42,8 @@ class Settings(Options):
 
 
 class Compactor(Middleware):
+    """Compacts before a request that would be too large, and after one that was refused as too large."""
+
     name = "compaction"
     priority = -1000  # outermost: the others must see the request that is really sent
 
@@ -60,7 +64,7 @@ class Compactor(Middleware):
             except ModelError as error:
                 if error.category != ErrorCategory.CONTEXT_OVERFLOW or not retries:
                     raise
-                meter.overflowed()
+                meter.overflowed(error.failure)
                 if not await self._make_room(session, "overflow"):
                     raise
                 request, retries = replace(request, messages=list(session.state.history)), retries - 1
@@ -116,10 +120,14 @@ class Compactor(Middleware):
     def _limit(self, session: Session, meter: Meter) -> float:
         """The size of request, in tokens, that sets off a compaction."""
         reply = (session.agent.model_options or session.host.settings.model_options).max_output_tokens or 0
-        usable = meter.window - min(reply, meter.window / 2)
-        # What cannot be cut may be near the threshold by itself. Half of what it leaves is then used.
         uncut = (meter.prompt + (units(meter.task) if meter.task else 0)) * meter.rate
-        return min(usable, max(meter.window * self._settings.threshold, (uncut + usable) / 2))
+        window, model = meter.window, session.model
+        # A window that the user has set is used in full, whatever it costs.
+        if session.context_window == model.context_window and uncut * 2 < (model.price_rises_above or 0):
+            window = min(window, model.price_rises_above or window)
+        usable = min(window, meter.window - min(reply, meter.window / 2))
+        # What cannot be cut may be near the threshold by itself. Half of what it leaves is then used.
+        return min(usable, max(window * self._settings.threshold, (uncut + usable) / 2))
 
     async def _summarised(
         self, session: Session, meter: Meter, old: list[Message], share: float, focus: str

@@ -7,7 +7,7 @@ from harness_host import Message, shorten
 from harness_plugin_compaction.meter import text_units, total, units
 
 _SMALL = 200  # units; a message of this size is not worth cutting, and a cut one is no larger
-_GLIMPSE = 100  # characters that stay of a cleared result
+_KEPT_START = 100  # characters that stay of a cleared result
 
 
 def split(messages: Sequence[Message], keep: float, task: Message | None) -> tuple[list[Message], list[Message]]:
@@ -24,9 +24,10 @@ def split(messages: Sequence[Message], keep: float, task: Message | None) -> tup
 
 
 def cleared(message: Message, pageable: bool) -> Message:
+    """A tool's result cut to its start. `pageable` says whether the model has `read_result`."""
     if message.role != "tool" or units(message) <= _SMALL:
         return message
-    text = f"{shorten(message.text, _GLIMPSE)}\n[Cleared to save room.{_way_back(message, 0, pageable)}]"
+    text = f"{shorten(message.text, _KEPT_START)}\n[Cleared to save room.{_way_back(message, 0, pageable)}]"
     return replace(message, text=text, images=())
 
 
@@ -54,12 +55,12 @@ def head_and_tail(text: str, size: int) -> tuple[str, str]:
 def _clipped(message: Message, size: int, pageable: bool) -> Message:
     if units(message) <= size:
         return message
-    lost = " Its images were left out to save room." * bool(message.images)
+    lost = " Its images and PDFs were left out to save room." if message.images or message.documents else ""
     if text_units(message.text) <= size - _SMALL // 2:
-        return replace(message, text=message.text + lost, images=())
+        return replace(message, text=message.text + lost, images=(), documents=())
     head, tail = head_and_tail(message.text, size - _SMALL // 2)
     gap = f"[The middle was left out to save room.{lost}{_way_back(message, len(head), pageable)}]"
-    return replace(message, text=f"{head}\n{gap}\n{tail}", images=())
+    return replace(message, text=f"{head}\n{gap}\n{tail}", images=(), documents=())
 
 
 def _way_back(message: Message, offset: int, pageable: bool) -> str:

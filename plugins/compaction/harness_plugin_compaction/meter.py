@@ -1,11 +1,12 @@
 """How many tokens the next request will have: the provider's last count, plus an estimate for what came since."""
 
+import re
 from collections.abc import Iterable
 
-from harness_host import Key, Message, Session, to_json
+from harness_host import Failure, Key, Message, Session, to_json
 
 _PER_MESSAGE = 6
-_PER_IMAGE = 1600
+_PER_FILE = 1600  # an image, or a PDF until the provider has counted it
 _MARGIN = 1.2  # on text that the provider has not counted yet
 _DENSEST = 4.0  # tokens for each unit, where a tokenizer spells out every byte
 _TELLING = 200  # units; less new text than this says nothing about its density
@@ -18,14 +19,17 @@ def text_units(text: str) -> int:
 
 
 def units(message: Message) -> int:
+    """The size of a message, which is measured once."""
     if (known := message.cache.get(__name__)) is None:
         calls = sum(text_units(call.name + to_json(call.arguments)) + _PER_MESSAGE for call in message.calls)
-        known = text_units(message.text) + calls + _PER_IMAGE * len(message.images) + _PER_MESSAGE
+        files = len(message.images) + len(message.documents)
+        known = text_units(message.text) + calls + _PER_FILE * files + _PER_MESSAGE
         message.cache[__name__] = known
     return int(known)
 
 
 def total(messages: Iterable[Message]) -> int:
+    """The size of the messages together, in units."""
     return sum(map(units, messages))
 
 
@@ -71,9 +75,14 @@ class Meter:
         self._reported, self._reported_units = tokens, self.units
         self._accepted = max(self._accepted, tokens)
 
-    def overflowed(self) -> None:
-        """The provider refused the request, so its window is smaller than we took the request to be."""
+    def overflowed(self, failure: Failure) -> None:
+        """The provider refused the request, so it takes less than we took the request to be."""
         refused = min(self.window, self.tokens)
+        stated = re.search(r"(?i)limit:? (\d[\d,]*?),? requested:? ~?(\d[\d,]*)", failure.message or "")
+        limit, requested = (int(each.replace(",", "")) for each in stated.groups()) if stated else (0, 0)
+        if 0 < limit < requested:  # an account's tokens per minute, which the service may count in its own way
+            self.window = min(limit, refused * limit // requested)
+            return
         self.window = self._accepted if refused * 0.75 < self._accepted < refused else int(refused * 0.75)
 
     def facts(self) -> dict[str, float]:

@@ -235,9 +235,53 @@ def test_signed_reasoning_is_dropped_but_a_calls_own_data_stays(harness):
 @pytest.mark.parametrize("summary", ["", Failure("openai", 400, "content_filter", "Filtered."), "ramble " * 9000])
 def test_a_useless_summary_does_not_end_the_run(harness, summary):
     service = Service(pages(80, size=1000), 6000, summary=summary)
-    assert run(harness, service).success and service.summaries and service.refused == 0
+    result = run(harness, service)
+    assert result.success and service.summaries and service.refused == 0
+    assert bool(result.state.events.get("compaction.no_summary")) != str(summary).startswith("ramble")
     [stand_in] = [message.text for message in service.steps[-1].messages if message.source == "summary"]
     assert "Agent called page" in stand_in or "ramble" in stand_in
+
+
+def talk(steps):
+    """Replies whose own text is long, so that clearing results is not enough."""
+    return [*(Message("assistant", "word " * 4000, (call("page", number=n, size=9),)) for n in range(steps)), "Done."]
+
+
+@pytest.mark.parametrize(("thinks", "longest_reply"), [(15_000, 128_000), (0, 4096)])
+def test_a_summary_has_room_for_thinking_if_the_model_allows_it(harness, thinks, longest_reply):
+    class Thinking(Service):
+        async def complete(self, request):
+            cap = request.options.max_output_tokens or 0
+            if cap > longest_reply:
+                raise ModelError(Failure("openai", 400, message=f"max_tokens is too large: {cap}"))
+            if 0 < cap <= thinks:
+                return ModelReply(Message("assistant"), stop="length")
+            return await super().complete(request)
+
+    service = Thinking(talk(14), 64_000)
+    assert run(harness, service).success and service.refused == 0
+    assert "Pages were read." in text_of(service.steps[-1])
+
+
+def test_a_request_over_the_accounts_limit_for_a_minute_is_compacted_to_that_limit(harness):
+    class Limited(Service):
+        async def complete(self, request):
+            if (size := count(request)) > 20_000:
+                self.refused += 1
+                message = f"Request too large for m on tokens per min (TPM): Limit 20000, Requested {size}."
+                raise ModelError(Failure("openai", 429, "rate_limit_exceeded", message))
+            return await super().complete(request)
+
+    service = Limited([[call("page", number=n) for n in range(40)], *pages(10)], 1_000_000)
+    assert run(harness, service).success and service.refused == 1
+
+
+@pytest.mark.parametrize("own_window", [None, 900_000])
+def test_compaction_comes_before_the_price_rises_unless_the_user_set_the_window(harness, own_window):
+    service = Service(pages(12), 1_000_000)
+    service.price_rises_above = 30_000
+    assert run(harness, service, context_window=own_window).success
+    assert (max(map(count, service.steps)) > 30_000) == bool(own_window)
 
 
 def test_an_outage_during_a_summary_loses_nothing(harness):

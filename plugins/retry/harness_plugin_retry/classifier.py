@@ -1,4 +1,4 @@
-"""Classes a failure by its firmest evidence: the service's word, a code, the exception, the status, then text."""
+"""Classes a failure by its firmest evidence: `x-should-retry`, a code, the status, the exception, then text."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ _READ = 4000  # characters of a message
 
 
 class StandardClassifier(RetryClassifier):
+    """Knows the errors of model services, HTTP clients and databases. Other classifiers are asked first."""
+
     name, priority = "standard", 100
 
     def classify(self, failure: Failure) -> ErrorCategory | None:
@@ -20,7 +22,8 @@ class StandardClassifier(RetryClassifier):
             return PERMANENT  # their messages quote data, which can say anything
         status = failure.status or _quoted_status(text)
         evidence = f"{_words(failure.code or '')} {text}"
-        if status != 429 and _has(signs.OVERFLOW, evidence) and not _has(signs.RATE_WINDOW, text):
+        is_over_window = status != 429 and _has(signs.OVERFLOW, evidence) and not _has(signs.RATE_WINDOW, text)
+        if is_over_window or _has(signs.OVER_MINUTE_LIMIT, text):
             return ErrorCategory.CONTEXT_OVERFLOW
         if failure.should_retry is not None:
             return TRANSIENT if failure.should_retry else PERMANENT

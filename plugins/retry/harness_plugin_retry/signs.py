@@ -35,6 +35,8 @@ SPENT = _any(
     r"account.{0,40}(suspended|deactivated|disabled)|余额不足|欠费|充值",
     r"额度.{0,4}(不足|用尽|用完|耗尽)|(今日|当日|每日).{0,12}(上限|限额)",
 )
+# One request is over the account's limit for a minute, so only a shorter one can pass.
+OVER_MINUTE_LIMIT = r"(?s)request too large.{0,300}(tokens per min|\btpm\b).{0,20}limit:? [1-9]"
 NEVER_FITS = r"request too large"
 THROTTLED = _any(r"throttl|rate.?limit|too many (requests|connections|clients)|slow ?down|限流|频繁|频率|并发")
 

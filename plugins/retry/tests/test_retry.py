@@ -52,6 +52,12 @@ def test_real_exceptions(classify, tmp_path):
         (Failure(message="服务繁忙，请稍后再试"), "transient"),
         (Failure(message="余额不足，请充值"), "permanent"),
         (Failure(status=400, message="prompt is too long: 210000 tokens > 200000 maximum"), "context_overflow"),
+        (
+            Failure(status=429, message="Request too large on tokens per min (TPM): Limit 9, Requested 10"),
+            "context_overflow",
+        ),
+        (Failure(status=429, message="Rate limit reached on tokens per min (TPM): Limit 9, Used 8"), "transient"),
+        (Failure.of(ValueError("deadline must be in the future")), "permanent"),
         (Failure(status=500, should_retry=False), "permanent"),
         (Failure(status=401, message="Try again later"), "permanent"),
         (Failure(message="Something odd"), "unknown"),

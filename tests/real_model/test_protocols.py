@@ -41,7 +41,7 @@ def test_the_model_reads_a_file_and_answers_from_it(harness, workspace, provider
     harness.use(*standard_plugins())
     task = "Read notes.txt and tell me the launch code"
 
-    process = harness.start("run", task, "--model", f"{provider}:smollm2", "--base-url", URL, "--json", cwd=workspace)
+    process = harness.start("run", task, "--model", f"{provider}:smollm3", "--base-url", URL, "--json", cwd=workspace)
     output, progress = process.communicate(timeout=1800)
 
     print(progress)

@@ -62,6 +62,7 @@ def _turns(request: ModelRequest, show_optional: bool) -> Iterator[tuple[str, st
         yield "system", f"You can call these tools:\n{tools}\n\n{_FORM}"
     for message in (*(_EXAMPLE if request.tools else ()), *_notes_first(request.messages)):
         text = message.text + "\n[An image, which this model cannot see.]" * len(message.images)
+        text += "\n[A PDF, which this model cannot read.]" * len(message.documents)
         if message.role == "tool":
             yield "user", f"Result of the call:\n{text}" + ("" if message.is_error else f"\n{_NEXT}")
         elif message.calls:

@@ -17,17 +17,20 @@ from harness_host import (
 from harness_plugin_local import Settings, dialect
 from harness_plugin_local.engine import Engine, engine_for
 
-DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_SHORT_NAMES = {"smollm2": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "smollm3": "HuggingFaceTB/SmolLM3-3B"}
+DEFAULT = _SHORT_NAMES["smollm2"]
 
 
 class LocalModel(Model):
+    """An open model that runs in this process."""
+
     provider = "local"
     _engine: Engine
 
     def __init__(self, name: str, settings: Settings) -> None:
-        self.name, self._settings = name or DEFAULT, settings
+        self.name, self._settings = _SHORT_NAMES.get(name.lower(), name or DEFAULT), settings
         self._source: str | Path = self.name
-        if name and (folder := Path(name).expanduser()).is_dir():
+        if name == self.name and (folder := Path(name).expanduser()).is_dir():
             self._source = folder.resolve()
         elif name.startswith((".", "~")) or Path(name).is_absolute():
             raise SetupError(f"{name} is not a folder. Name the one that holds the model's config.json and weights.")

@@ -3,6 +3,7 @@
 import re
 import threading
 from contextlib import suppress
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ class Listing:
             self._places.append((preset.prices, None))
         elif endpoint.address.scheme == "https" and not endpoint.is_official:
             self._places.append((None, str(endpoint)))
-        if re.match(_VENDORS_NAME, name) and not (endpoint.is_official and preset.prices != "azure"):
+        if re.match(_VENDORS_NAME, name) and (preset.domain or not endpoint.is_official):
             self._places.append((None, None))  # a gateway in front of the vendor
         self._entries: dict[str, Any] = {}
         self.may_exist = bool(self._places) and not preset.self_hosted
@@ -57,19 +58,26 @@ class Listing:
             self._entries[name] = next(filter(None, (_find(name, *place) for place in self._places)), None)
         return self._entries.get(name or "")
 
-    def window(self, home: Path) -> int | None:
-        """Blocks. It is remembered in the user's data folder, if there is one, so that the next start is quick."""
+    def sizes(self, home: Path) -> tuple[int, int]:
+        """The window, and the size of request above which the price rises; 0 for none. It blocks.
+
+        They are remembered in the user's data folder, if there is one, so that the next start is quick.
+        """
         spec = find_spec("genai_prices")
         release = Path(spec.origin).stat().st_mtime if spec and spec.origin else None
         memo = home / "cache" / "context-windows" / digest(self._places, self._name, release)
         with suppress(OSError, ValueError):
-            return int(memo.read_text()) or None
-        window: int | None = (entry := self._entry(self._name)) and entry[1].context_window
+            window, step = map(int, memo.read_text().split())
+            return window, step
+        window = step = 0
+        if entry := self._entry(self._name):
+            tiers = getattr(entry[1].get_prices(datetime.now(UTC)).input_mtok, "tiers", ())
+            window, step = entry[1].context_window or 0, min((tier.start for tier in tiers), default=0)
         with suppress(OSError):
             memo.parent.parent.mkdir(exist_ok=True)
             memo.parent.mkdir(exist_ok=True)
-            memo.write_text(str(window or 0))
-        return window
+            memo.write_text(f"{window} {step}")
+        return window, step
 
     async def cost(self, usage: Usage, searches: int, served_as: str | None) -> float | None:
         if not _loaded.is_set():

@@ -1,9 +1,9 @@
 """Requests for Chat Completions, in each service's dialect."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from harness_host import Host, Message, ModelRequest, ToolCall, digest, to_json
+from harness_host import Host, Message, ModelOptions, ModelRequest, SetupError, ToolCall, digest, to_json
 from harness_plugin_models.chat_reader import ChatReader
 from harness_plugin_models.endpoint import Endpoint
 from harness_plugin_models.remote import EMPTY, RemoteModel, call_name, data_url, forced_tool
@@ -11,24 +11,38 @@ from harness_plugin_models.settings import Settings
 from harness_plugin_models.transcript import Item
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_LEAST_USEFUL_REPLY = 1000  # tokens
 
 
 class ChatModel(RemoteModel):
+    """A model that is reached over Chat Completions."""
+
     path, reader = "chat/completions", ChatReader
 
     def __init__(self, name: str, endpoint: Endpoint, settings: Settings, host: Host) -> None:
         super().__init__(name, endpoint, settings, host)
         self._output_cap, self._asks_for_usage = self.preset.output_cap, True
+        self._affordable: int | None = None  # the output tokens that OpenRouter's credit covers
         self._is_mistral = bool(re.search(r"(?i)(mi[sx]|minis|magis|codes|devs|pix)tral", name))
+
+    def check(self, options: ModelOptions, has_tools: bool) -> None:
+        super().check(options, has_tools)
+        reasons = self.traits.always_thinks or options.reasoning_effort not in (None, "none")
+        is_openais_own = self.preset.prices in ("openai", "azure")  # a gateway may translate to Responses
+        if has_tools and reasons and is_openais_own and self.traits.chat_tools_need_reasoning_off:
+            raise SetupError(
+                f"{self.name} cannot both reason and use tools over Chat Completions. "
+                f"Use {self.preset.prices}:{self.name} instead."
+            )
 
     def fields(self, request: ModelRequest) -> Item:
         options, top_k = request.options, ["top_k"]
         known, unknown = (top_k, []) if self.preset.takes_top_k else ([], top_k)
         sampling = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "stop", "seed", *known)
         fields = self.options(request, *sampling, unknown=unknown) | self._reasoning(request)
-        fields[self._output_cap] = options.max_output_tokens
+        fields[self._output_cap] = min(filter(None, (options.max_output_tokens, self._affordable)), default=None)
         fields["stream_options"] = {"include_usage": True} if self._asks_for_usage else None
-        tools: list[Item] = [{"type": "function", "function": tool} for tool in request.tools]
+        tools: list[Item] = [{"type": "function", "function": tool} for tool in self.tools(request)]
         if self.searches(request):
             limits = {
                 "allowed_domains": self.settings.web_search_domains,
@@ -39,16 +53,24 @@ class ChatModel(RemoteModel):
             forced = forced_tool(request)
             choice = {"type": "function", "function": {"name": forced}} if forced else options.tool_choice
             fields |= {"tools": tools, "tool_choice": choice, "parallel_tool_calls": options.parallel_calls}
-        if self.preset.name == "openrouter" and self.name.startswith("anthropic/") and self.settings.cache != "off":
+        if self._enforces_schemas(request) and (schema := self.output_schema(request)):
+            form = {"name": "answer", "schema": schema, "strict": True}
+            fields["response_format"] = {"type": "json_schema", "json_schema": form}
+        if self.preset.name == "openrouter" and self.traits.is_claude and self.settings.cache != "off":
             fields["cache_control"] = {"type": "ephemeral", "ttl": self.settings.cache}
         return fields
 
+    def _enforces_schemas(self, request: ModelRequest) -> bool:
+        when = self.preset.output_schema
+        is_able = when == "always" or self.traits.is_gpt or not request.tools
+        return is_able and when != "never"
+
     def _reasoning(self, request: ModelRequest) -> Item:
-        effort = request.options.reasoning_effort
+        effort = self.traits.effort(request.options)
         if not effort:
-            # Over this protocol these models refuse tools unless reasoning is off.
-            must_be_off = request.tools and re.match(r"gpt-(5\.6|6)", self.name)
-            return {"reasoning_effort": "none"} if must_be_off else {}
+            may_be_off = self.preset.name != "openrouter" and not self.traits.always_thinks
+            must_be_off = request.tools and self.traits.chat_tools_need_reasoning_off
+            return {"reasoning_effort": "none"} if may_be_off and must_be_off else {}
         match self.preset.name:
             case "openrouter":
                 return {"reasoning": {"effort": effort}}
@@ -59,28 +81,34 @@ class ChatModel(RemoteModel):
         return {"reasoning_effort": effort}
 
     def give_way(self, complaint: str) -> bool:
-        if self._asks_for_usage and "stream_options" in complaint:
+        credit = re.search(r"can only afford (\d+)", complaint)
+        if credit and _LEAST_USEFUL_REPLY <= int(credit[1]) < (self._affordable or float("inf")):
+            self._affordable = int(credit[1]) * 3 // 4  # the rest is for the next steps
+        elif self._asks_for_usage and "stream_options" in complaint:
             self._asks_for_usage = False
         elif self._output_cap == "max_tokens" and re.search(r"use .?max_completion_tokens", complaint):
             self._output_cap = "max_completion_tokens"
         else:
-            return False
+            return super().give_way(complaint)
         return True
 
     def opening(self, request: ModelRequest) -> list[Item]:
         return [{"role": "system", "content": request.system}] if request.system else []
 
-    def from_user(self, messages: Sequence[Message]) -> list[Item]:
+    def from_user(self, messages: Sequence[Message], ids: Mapping[str | None, str]) -> list[Item]:
         """The results, and then one user message: some chat templates insist that roles alternate."""
         items: list[Item] = []
         parts: list[Item] = []
         for message in messages:
-            text, images = self.content(message)
+            text, images, documents = self.content(message)
             if message.role == "tool":
-                items.append({"role": "tool", "tool_call_id": self._id(message.call_id), "content": text})
+                items.append(
+                    {"role": "tool", "tool_call_id": ids.get(message.call_id, message.call_id), "content": text}
+                )
                 text = f"From the call {message.call_id}:" if images else ""  # a result cannot hold an image
             parts += [{"type": "text", "text": text}] if text else []
             parts += ({"type": "image_url", "image_url": {"url": data_url(image)}} for image in images)
+            parts += ({"type": "file", "file": {"filename": d.name, "file_data": data_url(d)}} for d in documents)
         if parts and items and self._is_mistral:  # it refuses a user message straight after a result
             items.append({"role": "assistant", "content": "I have the results."})
         if parts:
@@ -100,9 +128,9 @@ class ChatModel(RemoteModel):
         return [item]
 
     def _call(self, call: ToolCall, message: Message) -> Item:
-        function = {"name": call_name(call), "arguments": to_json(call.arguments)}
-        item = {"id": self._id(call.id), "type": "function", "function": function}
-        return item | ({"extra_content": own["extra"]} if (own := self.own_data(message, call)) else {})
+        function = {"name": call_name(call), "arguments": to_json(self.arguments(call))}
+        item = {"id": self.call_id(message, call), "type": "function", "function": function}
+        return item | ({"extra_content": extra} if (extra := self.own_data(message, call).get("extra")) else {})
 
-    def _id(self, id: str | None) -> str | None:
-        return digest(id)[:9] if self._is_mistral and not re.fullmatch(r"[A-Za-z0-9]{9}", id or "") else id
+    def acceptable_id(self, id: str) -> str:
+        return digest(id)[:9] if self._is_mistral and not re.fullmatch(r"[A-Za-z0-9]{9}", id) else id

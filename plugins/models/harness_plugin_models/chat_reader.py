@@ -1,6 +1,5 @@
 """Reads a Chat Completions stream, as the many servers really send it."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +7,14 @@ from harness_host import Message, ModelReply, ToolCall, Usage, as_text, to_json
 from harness_plugin_models import failures
 from harness_plugin_models.reading import Reader, Stop, count, joined
 
-_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "tool_use", "stop_sequence"), "end"),
+    **dict.fromkeys(("end", "end_turn", "eos", "eos_token", "complete", "completed"), "end"),
+    **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(
+        ("content_filter", "refusal", "safety", "recitation", "prohibited_content", "sensitive"), "refusal"
+    ),
+}
 _FAILED = ("error", "abort", "insufficient_system_resource")
 
 
@@ -114,11 +120,15 @@ class ChatReader(Reader):
             raise failures.broken(self.endpoint, f"The service gave up on its reply ({self.finish}).", retry=True)
         usage, own = self._usage(), {"model": self.origin["model"]}
         calls = tuple(
-            ToolCall.parse(each.name, joined(each.arguments), each.id, each.extra and own | {"extra": each.extra})
+            self.call(each.name, joined(each.arguments), each.id, each.extra)
             for each in self._calls
             if each.name or any(each.arguments)
         )
-        stop = "refusal" if self._has_refused else _STOPS.get(self.finish or "", "end")
+        if "malformed_function_call" in str(self.finish).lower():  # Gemini, sometimes after text
+            problem = "Your tool call was malformed, so nothing was run. Make the call again."
+            return ModelReply(Message("assistant", joined(self._text)), usage, "unreadable", problem)
+        self.finish = str(self.finish).partition(":")[0]  # Gemini adds a detail, as in `content_filter: OTHER`
+        stop = "refusal" if self._has_refused else self.stop(_STOPS)
         if stop == "end" and calls and self.reached_cap(usage.output_tokens):
             stop = "length"
         echo: dict[str, Any] = {name: joined(pieces) for name, pieces in self._reasoning.items()}
@@ -126,9 +136,7 @@ class ChatReader(Reader):
             blocks = [block | {key: joined(each) for key, each in texts.items()} for block, texts in self._details]
             echo = {"reasoning_details": blocks}
         data = own | {"echo": echo} if echo or any(call.provider_data for call in calls) else None
-        # A server with no reasoning parser leaves the thoughts in the text, where they would pass for the answer.
-        text = re.sub(r"(?s)\A\s*<think>.*?(</think>\s*|\Z)", "", joined(self._text))
-        message = Message("assistant", text, calls, provider_data=data)
+        message = Message("assistant", joined(self._text), calls, provider_data=data)
         return ModelReply(message, usage, stop, sources=self.sources, model=self.model, id=self.id)
 
     def _usage(self) -> Usage:

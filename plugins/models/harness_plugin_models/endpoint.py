@@ -2,11 +2,15 @@
 
 import os
 import re
+import shlex
+import shutil
+from collections import deque
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from harness_host import SetupError
+from harness_plugin_models import clouds
 from harness_plugin_models.presets import COMPATIBLE, PRESETS, Preset
 from harness_plugin_models.settings import ProviderSettings
 
@@ -16,6 +20,8 @@ _SHORTEST_SECRET = 4
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One provider's address and credentials. As text, it is the address without them."""
+
     provider: str
     preset: Preset
     is_official: bool  # whether the address is the preset's own
@@ -23,7 +29,9 @@ class Endpoint:
     address: SplitResult = field(repr=False)
     key: str | None = field(repr=False)
     headers: dict[str, str] = field(repr=False)
-    extra_body: dict[str, Any] = field(repr=False)
+    own: ProviderSettings = field(repr=False)
+    token_command: list[str] = field(repr=False)
+    tokens: deque[str] = field(default_factory=lambda: deque(maxlen=8), repr=False)  # the latest, to be scrubbed
 
     def url(self, path: str) -> str:
         """`path` is below the base URL or, if it starts with a slash, beside the API's root."""
@@ -31,20 +39,16 @@ class Endpoint:
         return self.address._replace(path=base + path).geturl()
 
     def __str__(self) -> str:
-        return without_credentials(self.address)
+        return f"{self.address.scheme}://{self.address.netloc.rpartition('@')[2]}{self.address.path}"
 
     def scrub(self, text: str) -> str:
         """Services and client libraries quote what they were sent."""
         named = (*self.headers.items(), *parse_qsl(self.address.query))
-        secrets = [self.key, self.address.password, unquote(self.address.password or "")]
+        secrets = [self.key, *self.tokens, self.address.password, unquote(self.address.password or "")]
         secrets += (value.rpartition(" ")[2] for name, value in named if re.search("(?i)key|auth|token|secret", name))
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "[key]") if len(secret) >= _SHORTEST_SECRET else text
         return text
-
-
-def without_credentials(url: SplitResult) -> str:
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def find_key(preset: Preset, own: ProviderSettings) -> tuple[str | None, str | None]:
@@ -59,7 +63,8 @@ def find_key(preset: Preset, own: ProviderSettings) -> tuple[str | None, str | N
 
 
 def resolve(provider: str, preset: Preset, own: ProviderSettings, base_url: str | None) -> Endpoint:
-    given = base_url or own.base_url or _from_environment(preset) or preset.base_url
+    """The provider's endpoint, from the arguments, the settings, the environment and the preset, in that order."""
+    given = base_url or own.base_url or _from_environment(preset) or preset.base_url or clouds.address(preset.name)
     if not given:
         where = preset.url_variable or f"base_url in [plugins.models.providers.{provider}]"
         raise SetupError(f"The provider {provider} needs an address. Pass --base-url URL, or set {where}.")
@@ -73,23 +78,42 @@ def resolve(provider: str, preset: Preset, own: ProviderSettings, base_url: str 
     is_official = _owns(preset, address)
     if key and not re.fullmatch(r"[!-~]+", key):
         raise SetupError(f"The key in {source} has a space or a character that no key has. Copy it again.")
-    if not key and (own.key_variable or (is_official and not preset.self_hosted and not own.headers)):
-        where = source or f"key_variable in [plugins.models.providers.{provider}]"
-        raise SetupError(f"The provider {provider} needs a key. Set {where}.")
+    table = f"[plugins.models.providers.{provider}]"
+    if command := _token_command(own.token_command, table):
+        key, source = None, None
+    elif not key and (own.key_variable or (is_official and not preset.self_hosted and not own.headers)):
+        program = preset.token_command.split()[0] if preset.token_command and not own.key_variable else None
+        if not (program and shutil.which(program)):
+            where = f"{source}, or token_command" if source else "key_variable or token_command"
+            sign_in = f" Or install {program}, and sign in with it." if program else ""
+            raise SetupError(f"The provider {provider} needs a key. Set {where} in {table}.{sign_in}")
+        command, source = _token_command(preset.token_command, table), None
     headers = {name.lower(): value for name, value in own.headers.items()}
     for name, value in headers.items():
-        if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and value.isprintable()):
-            raise SetupError(f"In [plugins.models.providers.{provider}], the header {name!r} cannot be sent as it is.")
+        if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and value.isprintable() and value.isascii()):
+            raise SetupError(f"In {table}, the header {name!r} cannot be sent as it is.")
     if address.username:  # the address brings its own credentials
         key, source = None, "the address"
-    if preset.protocol == "messages" and not address.path.endswith("/v1"):  # Anthropic's tools leave this out
-        address = address._replace(path=address.path + "/v1")
-    return Endpoint(provider, preset, is_official, source, address, key, headers, own.extra_body)
+    if preset.protocol == "messages" and not re.search(r"/v1($|/projects/)", address.path):
+        address = address._replace(path=address.path + "/v1")  # Anthropic's tools leave this out
+    return Endpoint(provider, preset, is_official, source, address, key, headers, own, command)
+
+
+def _token_command(given: str | list[str] | None, table: str) -> list[str]:
+    try:
+        words = shlex.split(given, posix=os.name == "posix") if isinstance(given, str) else given
+    except ValueError as error:
+        raise SetupError(f"In {table}, token_command cannot be read: {error}.") from None
+    if not words:
+        return []
+    if not (program := shutil.which(Path(words[0]).expanduser() if words[0].startswith("~") else words[0])):
+        raise SetupError(f"In {table}, token_command names {words[0]!r}, which is not installed. Give its path.")
+    return [str(Path(program).absolute()), *words[1:]]
 
 
 def new_preset(like: Preset) -> Preset:
     """A provider of the user's own speaks a preset's dialect, but never gets that preset's key or address."""
-    return replace(like, key_variables=(), url_variable=None, default_model=None, base_url=None)
+    return replace(like, key_variables=(), token_command=None, url_variable=None, default_model=None, base_url=None)
 
 
 def _from_environment(preset: Preset) -> str | None:
@@ -116,6 +140,6 @@ def _parse(url: str, preset: Preset) -> SplitResult:
 
 
 def _owns(preset: Preset, address: SplitResult) -> bool:
-    if preset.prices == "azure":
-        return (address.hostname or "").endswith(".azure.com")
+    if preset.domain:
+        return (address.hostname or "").endswith(preset.domain)
     return address[:2] == urlsplit(preset.base_url or "")[:2]

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from harness_host import ErrorCategory, Failure, ModelError, as_text, from_json, shorten
@@ -32,8 +33,9 @@ def broken(endpoint: Endpoint, message: str, *, retry: bool | None) -> ModelErro
     return ModelError(failure, ErrorCategory.PERMANENT if retry is False else None)
 
 
-def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    content: Any = body.decode(errors="replace")
+def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: str) -> ModelError:
+    """The failure that an HTTP error stands for."""
+    content: Any = body
     with suppress(ValueError, RecursionError):
         content = from_json(content)
     return reported(endpoint, content, status, headers)
@@ -42,6 +44,7 @@ def refused(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: b
 def reported(
     endpoint: Endpoint, content: Any, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> ModelError:
+    """The failure in an error object, from a response's body or from an event of its stream."""
     headers = headers or {}
     content = content[0] if isinstance(content, list) and content else content  # Gemini
     error = content.get("error") or content if isinstance(content, dict) else content
@@ -71,6 +74,8 @@ def reported(
 
 
 def _remedy(endpoint: Endpoint, status: int | None) -> str | None:
+    if status == 401 and endpoint.token_command:
+        return "(A new token was refused too. Check the account that the token command signs in with.)"
     if status == 401 and endpoint.key_source:
         return (
             f"(Check the key in {endpoint.key_source}.)" if endpoint.key else f"(Set a key in {endpoint.key_source}.)"
@@ -85,8 +90,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
             return float(value) / per_second
-    from email.utils import parsedate_to_datetime  # a slow import
-
     with suppress(ValueError, OverflowError):
         return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0)
     return None

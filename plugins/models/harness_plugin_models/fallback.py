@@ -3,10 +3,13 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from harness_host import (
     BaseAgent,
+    BoundAgent,
     ErrorCategory,
+    EventType,
     Host,
     Key,
     Middleware,
@@ -19,10 +22,24 @@ from harness_host import (
     shorten,
 )
 
+if TYPE_CHECKING:
+    from harness_plugin_models.remote import RemoteModel
+
 _TURN = Key[tuple[AsyncExitStack, set[Model]]]("models.fallback")
+_TookOver = TypedDict("_TookOver", {"from": str, "to": str, "notice": str})
+_TOOK_OVER = EventType[_TookOver]("models.fallback")
+
+
+def check_options(session: Session, bound: BoundAgent, model: Model) -> None:
+    """Raise `SetupError` if the model is one of this plugin's, and would refuse the agent's options."""
+    if type(model).__module__.startswith("harness_plugin_models."):  # importing its class would load the HTTP client
+        options = bound.agent.model_options or session.host.settings.model_options
+        cast("RemoteModel", model).check(options, has_tools=bool(bound.tools))
 
 
 class Fallback(Middleware):
+    """Gives the rest of a turn to the model `spec`, once the agent's own has failed for good."""
+
     name = "fallback"
 
     def __init__(self, spec: str, host: Host) -> None:
@@ -39,7 +56,7 @@ class Fallback(Middleware):
     def open(self, session: Session) -> None:
         for each in session.agents:
             if each.model:  # a missing key is reported now, and not in the middle of an outage
-                self._spare(each.agent, each.model)
+                check_options(session, each, self._spare(each.agent, each.model))
 
     async def run(
         self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
@@ -60,8 +77,9 @@ class Fallback(Middleware):
         resources, failed = session.local[_TURN]
         spare = self._spare(session.agent, request.model)
         if request.model not in failed:
-            try:
-                return await call_next(request)
+            try:  # with another model at hand, an outage is not waited out
+                limits = request.limits.model_copy(update={"model_retry_seconds": 0})
+                return await call_next(replace(request, limits=limits))
             except ModelError as error:
                 if error.category == ErrorCategory.CONTEXT_OVERFLOW:  # that is for compaction to mend
                     raise
@@ -69,5 +87,5 @@ class Fallback(Middleware):
                 failed.add(request.model)
                 first = f"{request.model.provider}:{request.model.name}"
                 notice = f"{self._spec} takes over from {first}: {shorten(str(error), 200)}"
-                session.append("models.fallback", {"from": first, "to": self._spec, "notice": notice})
+                session.append(_TOOK_OVER, _TookOver({"from": first, "to": self._spec, "notice": notice}))
         return await call_next(replace(request, model=spare))

@@ -1,26 +1,34 @@
 """Requests for Anthropic's Messages API."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from harness_host import Image, Message, ModelRequest, digest, to_json
+from harness_host import Document, Host, Image, Message, ModelRequest, digest, to_json
+from harness_plugin_models import clouds
+from harness_plugin_models.endpoint import Endpoint
 from harness_plugin_models.messages_reader import CALL, MessagesReader
 from harness_plugin_models.remote import EMPTY, RemoteModel, call_name, forced_tool
+from harness_plugin_models.settings import Settings
 from harness_plugin_models.transcript import Item, Transcript
 
 _VERSION = "2026-10-21"
 _OUTPUT_TOKENS = 32_000  # the protocol has no default
+_THINKING_TOKENS = {"low": 2048, "medium": 8192}  # for models that take a budget; higher efforts get half the reply
+_LEAST_THINKING = 1024
 
 
 class MessagesModel(RemoteModel):
+    """A model that is reached over Messages: at Anthropic, a cloud or a gateway."""
+
     path, reader, resumes_paused_replies = "messages", MessagesReader, True
 
+    def __init__(self, name: str, endpoint: Endpoint, settings: Settings, host: Host) -> None:
+        if endpoint.preset.name == "vertex":
+            self.path = clouds.vertex_path(endpoint.address.path, name)
+        super().__init__(name, endpoint, settings, host)
+
     def own_headers(self) -> dict[str, str]:
-        headers = super().own_headers() | {"anthropic-version": _VERSION}
-        is_token = self.endpoint.key_source == "ANTHROPIC_AUTH_TOKEN"
-        if self.endpoint.key and not (self.endpoint.is_official or is_token):  # gateways differ in which they read
-            headers["x-api-key"] = self.endpoint.key
-        return headers
+        return {"anthropic-version": _VERSION}
 
     def fields(self, request: ModelRequest) -> Item:
         options, settings = request.options, self.settings
@@ -30,28 +38,40 @@ class MessagesModel(RemoteModel):
         else:
             fields = self.options(request, unknown=(*sampling, *unknown))
         window = self._host.settings.context_window or self.context_window
-        fields |= self._thinking(request) | {
-            "max_tokens": options.max_output_tokens or min(_OUTPUT_TOKENS, window // 4 if window else _OUTPUT_TOKENS),
+        most = options.max_output_tokens or min(_OUTPUT_TOKENS, window // 4 if window else _OUTPUT_TOKENS)
+        thinking, effort = self._thinking(request, most)
+        schema = None if self.searches(request) else self.output_schema(request)  # citations cannot be in JSON
+        output = {"effort": effort, "format": schema and {"type": "json_schema", "schema": schema}}
+        if self.preset.name == "vertex":
+            fields |= {"model": None, "anthropic_version": self.headers["anthropic-version"]}
+        fields |= {
+            "max_tokens": most,
+            "thinking": thinking,
+            "output_config": {key: value for key, value in output.items() if value} or None,
             "stop_sequences": options.stop,
             "system": [_text(request.system) | self._breakpoint()] if request.system else None,
         }
         tools: list[Item] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
+            for tool in self.tools(request)
         ]
         if self.searches(request):
             search = {"type": "web_search_20250305", "name": "web_search", "max_uses": settings.web_search_max_uses}
             tools.append(search | ({"allowed_domains": domains} if (domains := settings.web_search_domains) else {}))
         return fields | ({"tools": tools, "tool_choice": _tool_choice(request)} if tools else {})
 
-    def _thinking(self, request: ModelRequest) -> Item:
-        effort, output = request.options.reasoning_effort, request.options.reasoning_output
+    def _thinking(self, request: ModelRequest, most: int) -> tuple[Item | None, str | None]:
+        """The field `thinking`, and the effort."""
+        effort, output = self.traits.effort(request.options), request.options.reasoning_output
+        effort = "low" if effort == "minimal" else effort  # the protocol has no such level
         if effort == "none":
-            return {"thinking": {"type": "disabled"}}
+            return {"type": "disabled"}, None
         if not effort and output in (None, "none"):
-            return {}
-        thinking = {"type": "adaptive", "display": "omitted" if output == "none" else "summarized"}
-        return {"thinking": thinking, "output_config": effort and {"effort": "low" if effort == "minimal" else effort}}
+            return None, None
+        if self.traits.thinks_by_budget:
+            budget = min(_THINKING_TOKENS.get(effort or "medium", most), most // 2)
+            return {"type": "enabled", "budget_tokens": budget} if budget >= _LEAST_THINKING else None, None
+        return {"type": "adaptive", "display": "omitted" if output == "none" else "summarized"}, effort
 
     def _breakpoint(self) -> Item:
         life = self.settings.cache
@@ -67,20 +87,23 @@ class MessagesModel(RemoteModel):
                 turns[index] = b"%s,%s}]}" % (turns[index].removesuffix(b"}]}"), mark)  # into the last block
         return turns
 
-    def from_user(self, messages: Sequence[Message]) -> list[Item]:
+    def from_user(self, messages: Sequence[Message], ids: Mapping[str | None, str]) -> list[Item]:
         blocks: list[Item] = []
         for message in messages:
-            text, images = self.content(message)
-            content = [_text(text), *map(_image, images)]
+            text, images, documents = self.content(message)
+            content = [_text(text), *map(_file, images), *map(_file, documents)]
             if message.role == "tool":
-                result = {"type": "tool_result", "tool_use_id": _id(message.call_id or "")}
+                result = {"type": "tool_result", "tool_use_id": ids.get(message.call_id, message.call_id)}
                 blocks.append(result | {"content": content if images else text, "is_error": message.is_error})
             else:
                 blocks += content
         return [{"role": "user", "content": blocks}]
 
     def from_model(self, message: Message, checksum: int) -> list[Item]:
-        calls = [CALL | {"id": _id(c.id), "name": call_name(c), "input": c.arguments} for c in message.calls]
+        calls = [
+            CALL | {"id": self.call_id(message, c), "name": call_name(c), "input": self.arguments(c)}
+            for c in message.calls
+        ]
         own = self.own_data(message)
         # A thinking block is signed for all that came before it, so after a compaction it would be refused.
         if own.get("after") == checksum and own["blocks"].count(CALL) == len(calls):
@@ -88,6 +111,9 @@ class MessagesModel(RemoteModel):
         else:
             blocks = [_text(message.text), *calls] if message.text.strip() else calls
         return [{"role": "assistant", "content": blocks or [_text(EMPTY)]}]
+
+    def acceptable_id(self, id: str) -> str:
+        return id if re.fullmatch(r"[A-Za-z0-9_-]+", id) else f"call_{digest(id)}"
 
 
 def _tool_choice(request: ModelRequest) -> Item | None:
@@ -102,10 +128,8 @@ def _text(text: str) -> Item:
     return {"type": "text", "text": text}
 
 
-def _image(image: Image) -> Item:
-    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
-
-
-def _id(id: str) -> str:
-    """Another service's id may have characters that this one refuses."""
-    return id if re.fullmatch(r"[A-Za-z0-9_-]+", id) else f"call_{digest(id)}"
+def _file(file: Image | Document) -> Item:
+    source = {"source": {"type": "base64", "media_type": file.media_type, "data": file.base64}}
+    return (
+        {"type": "image", **source} if isinstance(file, Image) else {"type": "document", "title": file.name, **source}
+    )

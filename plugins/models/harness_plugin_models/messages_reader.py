@@ -10,7 +10,8 @@ from harness_plugin_models.transcript import Item
 CALL: Item = {"type": "tool_use"}  # stands, in the stored blocks, for the message's next call
 
 _MOST_PAUSES = 10
-_STOPS: dict[str | None, Stop] = {
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence", "stop"), "end"),
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "pause_turn": "pause",
@@ -79,7 +80,7 @@ class MessagesReader(Reader):
                         continue
                     block = {key: value for key, value in block.items() if value}
                 case "tool_use":
-                    calls.append(ToolCall.parse(block["name"], arguments, block.get("id") or ""))
+                    calls.append(self.call(block["name"], arguments, block.get("id") or ""))
                     block = CALL
                 case "server_tool_use":
                     block["input"] = ToolCall.parse("", arguments).arguments
@@ -88,9 +89,11 @@ class MessagesReader(Reader):
                     self.cite(block["content"])
             kept.append(block)
         usage = self._usage()
-        stop, problem = _STOPS.get(self.finish, "end"), None
+        stop, problem = self.stop(_STOPS), None
         if stop == "end" and calls and self.reached_cap(usage.output_tokens):
             stop = "length"
+        elif stop == "end" and calls and _has_pending_search(kept):
+            stop = "pause"  # the search runs once the results are in, and nothing else may come with those
         elif stop == "unreadable":
             texts, calls, problem = [], [], "Your reply did not fit the tools' schemas, and was discarded. Try again."
         elif (
@@ -113,3 +116,8 @@ class MessagesReader(Reader):
         return Usage(
             count(usage, "input_tokens") + read + written, count(usage, "output_tokens"), read, written, thinking
         )
+
+
+def _has_pending_search(blocks: list[Item]) -> bool:
+    answered = {block.get("tool_use_id") for block in blocks}
+    return any(block["type"] == "server_tool_use" and block["id"] not in answered for block in blocks)

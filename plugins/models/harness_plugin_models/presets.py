@@ -6,12 +6,17 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Preset:
+    """One service's protocol, address, credentials and dialect."""
+
     name: str
     protocol: Literal["chat", "responses", "messages"] = "chat"
     base_url: str | None = None
     url_variable: str | None = None
     root: str = ""  # the API's path, for an address that is given without one
     key_variables: tuple[str, ...] = ()
+    key_header: str = "authorization"
+    token_command: str | None = None  # used at the service's own address, if there is no key
+    domain: str | None = None  # of the service's own addresses, where each customer or region has another
     default_model: str | None = None
     prices: str | None = None  # the provider's id in genai-prices
     self_hosted: bool = False  # needs no key, and costs nothing by the token
@@ -19,8 +24,12 @@ class Preset:
     # These concern Chat Completions only.
     output_cap: str = "max_tokens"
     takes_top_k: bool = True
+    takes_pdfs: bool = True
+    # Where it enforces a schema for the answer. On most servers that would keep the model from calling tools.
+    output_schema: Literal["always", "without tools", "never"] = "without tools"
 
 
+_ENTRA = "az account get-access-token --scope https://ai.azure.com/.default --query accessToken --output tsv"
 _OPENAI = Preset(
     "openai",
     "responses",
@@ -30,6 +39,7 @@ _OPENAI = Preset(
     prices="openai",
     output_cap="max_completion_tokens",
     takes_top_k=False,
+    output_schema="always",
 )
 _AZURE = replace(
     _OPENAI,
@@ -38,6 +48,9 @@ _AZURE = replace(
     url_variable="AZURE_OPENAI_ENDPOINT",
     root="/openai/v1",
     key_variables=("AZURE_OPENAI_API_KEY",),
+    key_header="api-key",
+    token_command=_ENTRA,
+    domain=".azure.com",
     prices="azure",
 )
 
@@ -71,6 +84,8 @@ PRESETS = {
             key_variables=("DEEPSEEK_API_KEY",),
             default_model="deepseek-flash",
             prices="deepseek",
+            takes_pdfs=False,
+            output_schema="never",
             takes_top_k=False,
         ),
         Preset(
@@ -79,7 +94,9 @@ PRESETS = {
             url_variable="DASHSCOPE_BASE_URL",
             root="/compatible-mode/v1",
             key_variables=("DASHSCOPE_API_KEY",),
-            default_model="qwen-plus",
+            default_model="qwen3.7-plus",
+            takes_pdfs=False,
+            output_schema="never",
         ),
         Preset(
             "openrouter",
@@ -90,13 +107,41 @@ PRESETS = {
             searches=True,
         ),
         replace(_AZURE, searches=True),
-        replace(_AZURE, name="azure-chat", protocol="chat"),
+        replace(_AZURE, name="azure-chat", protocol="chat", takes_pdfs=False),
+        Preset(
+            "bedrock",
+            "messages",
+            url_variable="ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+            key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+            domain=".api.aws",
+            prices="aws",
+        ),
+        Preset(
+            "vertex",
+            "messages",
+            url_variable="ANTHROPIC_VERTEX_BASE_URL",
+            token_command="gcloud auth print-access-token",
+            domain=".googleapis.com",
+            prices="google",
+        ),
+        Preset(
+            "foundry",
+            "messages",
+            url_variable="ANTHROPIC_FOUNDRY_BASE_URL",
+            root="/anthropic",
+            key_variables=("ANTHROPIC_FOUNDRY_API_KEY",),
+            key_header="x-api-key",
+            token_command=_ENTRA,
+            domain=".azure.com",
+            prices="anthropic",
+        ),
         Preset(
             "ollama",
             base_url="http://127.0.0.1:11434/v1",
             url_variable="OLLAMA_HOST",
             root="/v1",
             key_variables=("OLLAMA_API_KEY",),
+            takes_pdfs=False,
             self_hosted=True,
         ),
         Preset(
@@ -105,6 +150,7 @@ PRESETS = {
             url_variable="VLLM_BASE_URL",
             root="/v1",
             key_variables=("VLLM_API_KEY",),
+            takes_pdfs=False,
             self_hosted=True,
         ),
     )

@@ -1,14 +1,19 @@
 """What the readers of the three protocols' streams have in common."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from harness_host import ModelReply, ModelRequest
+from harness_host import ErrorCategory, Failure, ModelError, ModelReply, ModelRequest, ToolCall, shorten
 from harness_plugin_models import failures
 from harness_plugin_models.endpoint import Endpoint
-from harness_plugin_models.transport import TooLarge
 
 Stop = Literal["end", "length", "pause", "refusal", "unreadable"]
+
+_LONGEST_ID = 40  # the host replaces longer ones, which other services refuse
+
+
+class TooLarge(Exception):
+    """A reply has passed `limits.reply_bytes`."""
 
 
 class Reader:
@@ -36,6 +41,18 @@ class Reader:
 
     def reply(self) -> ModelReply:
         raise NotImplementedError
+
+    def stop(self, known: Mapping[str, Stop]) -> Stop:
+        """How the reply ended. A reason that is not known may mean any failure, so the reply is not used."""
+        if stop := known.get(str(self.finish).lower()):
+            return stop
+        message = f"The service ended its reply with the reason {shorten(self.endpoint.scrub(str(self.finish)))!r}."
+        raise ModelError(Failure(self.endpoint.provider, message=message), ErrorCategory.UNKNOWN)
+
+    def call(self, name: str, arguments: Any, id: str, extra: Any = None) -> ToolCall:
+        """A call, with what must go back to this model along with it. A long id may hold a signature."""
+        kept = ({"extra": extra} if extra else {}) | ({"id": id} if len(id) > _LONGEST_ID else {})
+        return ToolCall.parse(name, arguments, id, {"model": self.origin["model"], **kept} if kept else None)
 
     def keep(self, text: str, show_as: Literal["text", "reasoning"] | None = None) -> str:
         self._size += len(text) if text.isascii() else len(text.encode(errors="replace"))

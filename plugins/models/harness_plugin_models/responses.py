@@ -1,19 +1,26 @@
 """OpenAI's Responses API, used without state: every request carries the whole history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness_host import Message, ModelReply, ModelRequest, ToolCall, Usage, digest, to_json
+from harness_host import Message, ModelReply, ModelRequest, Usage, digest, to_json
 from harness_plugin_models import failures
 from harness_plugin_models.reading import Reader, Stop, count
 from harness_plugin_models.remote import EMPTY, RemoteModel, call_name, data_url, forced_tool
 from harness_plugin_models.transcript import Item
 
 _CALL = {"type": "function_call"}  # stands, in the stored items, for the message's next call
+_STOPS: dict[str, Stop] = {
+    "completed": "end",
+    "content_filter": "refusal",
+    **dict.fromkeys(("incomplete", "max_output_tokens", "max_tokens"), "length"),
+}
 _SUMMARIES = {"summary": "auto", "full": "detailed"}
 
 
 class ResponsesReader(Reader):
+    """Reads a stream of the Responses API."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._items: list[Item] = []
@@ -33,15 +40,15 @@ class ResponsesReader(Reader):
                 if "failed" in (response.get("status"), event.get("type", "").removeprefix("response.")):
                     raise failures.reported(self.endpoint, response.get("error") or "The response failed.")
                 is_cut = response.get("status") == "incomplete" or event.get("type") == "response.incomplete"
-                self.finish = (response.get("incomplete_details") or {}).get("reason") or ("cut" if is_cut else "end")
+                status = "incomplete" if is_cut else response.get("status") or "completed"
+                self.finish = (response.get("incomplete_details") or {}).get("reason") or status
                 self.id, self.model, self.usage = response.get("id"), response.get("model"), response.get("usage") or {}
                 self._items += (response.get("output") or [])[len(self._items) :]
                 return True
         return False
 
     def reply(self) -> ModelReply:
-        stops: dict[str | None, Stop] = {"end": "end", "content_filter": "refusal"}
-        stop = stops.get(self.finish, "length")
+        stop = self.stop(_STOPS)
         texts, calls, kept = [], [], []
         for item in self._items:
             match item["type"]:
@@ -53,7 +60,7 @@ class ResponsesReader(Reader):
                         texts.append(text)
                         kept.append(_said(text) | ({"phase": item["phase"]} if item.get("phase") else {}))
                 case "function_call":
-                    calls.append(ToolCall.parse(item["name"], item.get("arguments"), item.get("call_id") or ""))
+                    calls.append(self.call(item["name"], item.get("arguments"), item.get("call_id") or ""))
                     kept.append(_CALL)
                 case "reasoning" if item.get("encrypted_content"):  # without it, the service has nothing to go on
                     kept.append(item)
@@ -81,24 +88,27 @@ class ResponsesReader(Reader):
 
 
 class ResponsesModel(RemoteModel):
+    """A model that is reached over the Responses API."""
+
     path, history_field, reader = "responses", "input", ResponsesReader
 
     def fields(self, request: ModelRequest) -> Item:
         options, settings = request.options, self.settings
         unknown = ("top_k", "frequency_penalty", "presence_penalty", "stop", "seed")
         fields = self.options(request, "temperature", "top_p", "max_output_tokens", unknown=unknown)
-        reasoning = {"effort": options.reasoning_effort, "summary": _SUMMARIES.get(options.reasoning_output or "")}
+        reasoning = {"effort": self.traits.effort(options), "summary": _SUMMARIES.get(options.reasoning_output or "")}
         fields |= {
             "store": False,
-            "instructions": request.system or None,
             "reasoning": {key: value for key, value in reasoning.items() if value} or None,
             "include": ["reasoning.encrypted_content"],
             "prompt_cache_key": digest(request.system, request.messages[0].text),
         }
+        if schema := self.output_schema(request):
+            fields["text"] = {"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": True}}
         tools: list[Item] = [
             {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters}
             | {"strict": False}  # strict schemas cannot have optional arguments
-            for t in request.tools
+            for t in self.tools(request)
         ]
         if self.searches(request):
             domains = settings.web_search_domains
@@ -111,22 +121,29 @@ class ResponsesModel(RemoteModel):
             fields |= {"tools": tools, "tool_choice": choice, "parallel_tool_calls": options.parallel_calls}
         return fields
 
-    def from_user(self, messages: Sequence[Message]) -> list[Item]:
+    def opening(self, request: ModelRequest) -> list[Item]:
+        """Not `instructions`: the newest models put those after the conversation, where they are never cached."""
+        role = "developer" if self.traits.is_gpt else "system"
+        return [{"type": "message", "role": role, "content": request.system}] if request.system else []
+
+    def from_user(self, messages: Sequence[Message], ids: Mapping[str | None, str]) -> list[Item]:
         items: list[Item] = []
         for message in messages:
-            text, images = self.content(message)
-            pictures = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
-            content = [{"type": "input_text", "text": text}, *pictures] if images else text
+            text, images, documents = self.content(message)
+            files = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
+            files += ({"type": "input_file", "filename": each.name, "file_data": data_url(each)} for each in documents)
+            content = [{"type": "input_text", "text": text}, *files] if files else text
             if message.role == "tool":
-                items.append({"type": "function_call_output", "call_id": message.call_id, "output": content})
+                id = ids.get(message.call_id, message.call_id)
+                items.append({"type": "function_call_output", "call_id": id, "output": content})
             else:
                 items.append({"type": "message", "role": "user", "content": content})
         return items
 
     def from_model(self, message: Message, checksum: int) -> list[Item]:
         calls = [
-            _CALL | {"call_id": call.id, "name": call_name(call), "arguments": to_json(call.arguments)}
-            for call in message.calls
+            _CALL | {"call_id": self.call_id(message, c), "name": call_name(c), "arguments": to_json(self.arguments(c))}
+            for c in message.calls
         ]
         if (items := self.own_data(message).get("items")) and items.count(_CALL) == len(calls):
             return [calls.pop(0) if item == _CALL else item for item in items]

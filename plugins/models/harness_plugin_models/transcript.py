@@ -8,8 +8,8 @@ from typing import Any
 from harness_host import Message, to_json
 
 Item = dict[str, Any]
-# Given one assistant message, or all that lie between two, and the checksum of everything before.
-Encoder = Callable[[Sequence[Message], int], list[Item]]
+# Given one assistant message or all that lie between two, the checksum of all before, and the message just before.
+Encoder = Callable[[Sequence[Message], int, Message | None], list[Item]]
 
 
 class Transcript:
@@ -37,7 +37,8 @@ class Transcript:
                 column.pop()
         for is_model, run in groupby(messages[self._starts[-1] :], lambda message: message.role == "assistant"):
             for turn in ([message] for message in run) if is_model else [list(run)]:
-                data = (b"," if self.turns else b"") + to_json(encode(turn, self.checksum))[1:-1].encode()
+                before = messages[self._starts[-1] - 1] if self.turns else None
+                data = (b"," if self.turns else b"") + to_json(encode(turn, self.checksum, before))[1:-1].encode()
                 if not is_model:
                     self.from_user.append(len(self.turns))
                 self.turns.append(data)

@@ -3,153 +3,175 @@
 import asyncio
 import os
 import ssl
-import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
 from typing import Any
 
-from harness_host import ModelError, from_json, shorten
+import httpx2
+
+from harness_host import ModelError, SetupError, from_json, shorten
 from harness_plugin_models import failures
-from harness_plugin_models.connections import Connection, Pool, ProxyRefused, Stalled, connect
+from harness_plugin_models.clients import shared_client, tls_context
+from harness_plugin_models.credentials import Credentials
 from harness_plugin_models.endpoint import Endpoint
-from harness_plugin_models.events import EventSplitter
-from harness_plugin_models.routes import Way
+from harness_plugin_models.reading import TooLarge
 from harness_plugin_models.settings import Settings
 
-_SMALL_BODY = 1 << 20
+_LONGEST_ERROR = 1 << 20
+_LONGEST_LISTING = 16 << 20
 _LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
 _FRAMING = 8  # a stream spends many bytes around each token, so it may be this much longer than the reply's limit
 
 
-class TooLarge(Exception):
-    """A reply has passed `limits.reply_bytes`."""
-
-
-class _TooSlow(TimeoutError):
-    """A reply has passed `reply_seconds`."""
-
-
 class Transport:
+    """Sends one model's requests, through the application's client or else a shared one."""
+
     def __init__(self, endpoint: Endpoint, path: str, headers: dict[str, str], settings: Settings) -> None:
         self._endpoint, self._settings = endpoint, settings
-        self._way = Way(endpoint, headers)
-        self._head = self._way.head("POST", endpoint.url(path))
-
-    async def stream(self, body: list[bytes], limit: int, take: Callable[[Any], bool]) -> None:
-        """Post `body` and give `take` each JSON event, until it returns true or the stream ends."""
-        deadline = time.monotonic() + self._settings.reply_seconds
+        self._headers = {"content-type": "application/json", **headers}
+        self._timeout = httpx2.Timeout(settings.stall_seconds, connect=settings.connect_seconds)
+        self._tls = None if settings.http_client else tls_context(endpoint.address.scheme)
+        self.credentials = Credentials(endpoint)
         try:
-            async with self._exchange(self._head, body) as response:
+            self._url = httpx2.URL(endpoint.url(path))
+        except httpx2.InvalidURL:
+            raise SetupError(f"{endpoint} is not a valid address. Correct it.") from None
+
+    def client(self) -> AbstractAsyncContextManager[httpx2.AsyncClient]:
+        """Connections stay open for as long as anyone is inside this."""
+        if not self._tls:
+            return nullcontext(self._settings.http_client)
+        is_this_machine = self._endpoint.is_official and self._endpoint.preset.self_hosted
+        return shared_client(self._tls, uses_proxies=not is_this_machine)
+
+    async def stream(self, body: bytes, limit: int, take: Callable[[Any], bool]) -> None:
+        """Post `body` and give `take` each JSON event, until it returns true or the stream ends."""
+        try:
+            async with (
+                self.client() as client,
+                asyncio.timeout(self._settings.reply_seconds),
+                aclosing(await self._post(client, body)) as response,
+            ):
                 kind = response.headers.get("content-type", "").lower()
-                if response.status >= 300:
+                if response.status_code >= 300:
                     raise await self._refusal(response)
-                if kind.startswith("application/json"):  # the server does not stream
-                    take(
-                        from_json((await _read(response, limit, self._settings.stall_seconds)).decode(errors="replace"))
-                    )
-                elif kind.startswith("text/html"):
+                if kind.startswith("text/html"):
                     message = f"{self._endpoint} sent a web page. Check that it is the API's base URL, such as …/v1."
                     raise failures.broken(self._endpoint, message, retry=False)
-                elif await self._read_events(response, limit, deadline, take) and not response.is_done:
-                    with suppress(OSError, TooLarge):  # only a finished connection can be used again
-                        await _read(response, limit, _TRAILER_SECONDS)
-        except OSError as error:
+                if kind.startswith("application/json"):  # the server does not stream
+                    take(from_json(await _text(response, limit)))
+                else:
+                    await _read_events(response, limit, take)
+        except httpx2.SSEError:
+            raise TooLarge from None
+        except (httpx2.RequestError, OSError) as error:
             raise self._network_failure(error) from None
+        except SetupError as error:  # the token could not be renewed, which may pass
+            raise failures.broken(self._endpoint, str(error), retry=True) from None
 
     async def look_up(self, url: str, body: bytes | None = None) -> Any:
         """What the server says at `url`, or `None` if that is not JSON. Raises `OSError` if it cannot be asked."""
-        head = self._way.head("POST" if body else "GET", url)
+        header = await self.credentials.header()
         try:
             async with (
+                self.client() as client,
                 asyncio.timeout(None if body else _LOOKUP_SECONDS),
-                self._exchange(head, [body] if body else []) as response,
+                aclosing(await self._send(client, url, body, header)) as response,
             ):
-                if response.status == 503:
+                if response.status_code == 503:
                     raise ConnectionError("the server is starting")
-                content = await _read(response, _SMALL_BODY, _LOOKUP_SECONDS)
-                return from_json(content.decode()) if response.status == 200 else None
+                text = await _text(response, _LONGEST_LISTING)
+                return from_json(text) if response.status_code == 200 else None
+        except httpx2.RequestError as error:
+            raise ConnectionError(type(error).__name__) from None
         except (ValueError, RecursionError, TooLarge):
             return None
 
-    @asynccontextmanager
-    async def _exchange(self, head: bytes, body: list[bytes]) -> AsyncIterator[Connection]:
-        head += b"content-length: %d\r\n\r\n" % sum(map(len, body)) if body else b"\r\n"
-        route, settings, pool = self._way.route, self._settings, Pool.hold()
-        connection = pool.take(route)
-        try:
-            if connection:
-                with suppress(ConnectionResetError):  # the server had just closed it for being idle
-                    await connection.send(head, body, settings.stall_seconds)
-            if not (connection and connection.status):
-                connection = await connect(route, settings.connect_seconds)
-                await connection.send(head, body, settings.stall_seconds)
-            yield connection
-        finally:
-            if connection:
-                pool.give_back(route, connection)
-            await Pool.release()
+    async def _post(self, client: httpx2.AsyncClient, body: bytes) -> httpx2.Response:
+        header = await self.credentials.header()
+        response = await self._send(client, self._url, body, header)
+        if response.status_code == 401 and self.credentials.refused(header):
+            await response.aclose()
+            return await self._send(client, self._url, body, await self.credentials.header())
+        return response
 
-    async def _read_events(
-        self, response: Connection, limit: int, deadline: float, take: Callable[[Any], bool]
-    ) -> bool:
-        """Whether the stream said that it was done."""
-        splitter, total = EventSplitter(), 0
-        while True:
-            piece = await response.read(self._settings.stall_seconds)
-            for data in splitter.feed(piece):
-                if len(data) > limit:
-                    raise TooLarge
-                if data == b"[DONE]" or take(from_json(data.decode(errors="replace"))):
-                    return True
-            total += len(piece)
-            if splitter.held > limit or total > limit * _FRAMING:
-                raise TooLarge
-            if not piece:
-                return False
-            if time.monotonic() > deadline:
-                raise _TooSlow
+    async def _send(
+        self, client: httpx2.AsyncClient, url: httpx2.URL | str, body: bytes | None, credential: dict[str, str]
+    ) -> httpx2.Response:
+        method, headers = "POST" if body else "GET", credential | self._headers
+        request = client.build_request(method, url, content=body, headers=headers, timeout=self._timeout)
+        return await client.send(request, stream=True, follow_redirects=False)  # the key would go along
 
-    async def _refusal(self, response: Connection) -> ModelError:
-        if response.status < 400:  # not followed, since the key would go along
+    async def _refusal(self, response: httpx2.Response) -> ModelError:
+        if response.status_code < 400:
             target = shorten(response.headers.get("location", "").partition("?")[0], 200)
             message = f"{self._endpoint} redirects to {target}. If you trust that address, give it as the base URL."
             return failures.broken(self._endpoint, message, retry=False)
-        body = b""
-        with suppress(TooLarge, OSError):
-            body = await _read(response, _SMALL_BODY, _LOOKUP_SECONDS)
-        return failures.refused(self._endpoint, response.status, response.headers, body)
+        text = ""
+        with suppress(TooLarge, httpx2.RequestError, OSError):
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                text = await _text(response, _LONGEST_ERROR)
+        return failures.refused(self._endpoint, response.status_code, response.headers, text)
 
-    def _network_failure(self, error: OSError) -> ModelError:
-        settings, place, retry = self._settings, self._way, True
-        match error:
-            case ssl.SSLCertVerificationError():
-                reason = getattr(error, "verify_message", error)
+    def _network_failure(self, error: Exception) -> ModelError:
+        settings, place, retry = self._settings, self._endpoint, True
+        cause = next((each for each in reversed([*_causes(error)]) if isinstance(each, OSError) and each.errno), None)
+        match error, cause:
+            case _, ssl.SSLCertVerificationError():
+                reason = getattr(cause, "verify_message", cause)
                 message = f"The certificate of {place} is not trusted ({reason}). Name its CA's file in SSL_CERT_FILE."
                 retry = False
-            case ssl.SSLError():
-                message, retry = f"No TLS connection to {place} ({error.strerror}). Should it be http://?", False
-            case ProxyRefused():
-                message, retry = f"Cannot reach {place}: {error.strerror}.", (error.errno or 0) >= 500
-            case Stalled():
-                message = f"{place} timed out: it sent nothing for {settings.stall_seconds:g} s (stall_seconds)."
-            case _TooSlow():
-                message = f"{place} timed out: its reply took over {settings.reply_seconds:g} s (reply_seconds)."
-            case TimeoutError():
+            case httpx2.ConnectError(), ssl.SSLError(errno=ssl.SSL_ERROR_SSL):
+                message, retry = f"No TLS connection to {place} ({error}). Should it be http://?", False
+            case httpx2.ProxyError(), _:
+                message, retry = f"Cannot reach {place}: the proxy answered {error}.", str(error).startswith("5")
+            case httpx2.ConnectTimeout(), _:
                 message = f"Connecting to {place} timed out after {settings.connect_seconds:g} s (connect_seconds)."
-            case ConnectionError(errno=None):
-                message = f"The connection to {place} broke ({str(error) or 'it was closed'})."
+            case httpx2.TimeoutException(), _:
+                message = f"{place} timed out: it sent nothing for {settings.stall_seconds:g} s (stall_seconds)."
+            case TimeoutError(), _:
+                message = f"{place} timed out: its reply took over {settings.reply_seconds:g} s (reply_seconds)."
+            case httpx2.ConnectError(), _:
+                reason = os.strerror(cause.errno) if cause and cause.errno and cause.errno > 0 else error
+                message = f"Cannot connect to {place} ({reason}). Check the address, the server and any proxy."
             case _:
-                reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-                message = f"Cannot connect to {place} ({reason}). Check the address, and that the server is running."
+                message = f"The connection to {place} broke ({shorten(str(error), 200) or 'it was closed'})."
         return failures.broken(self._endpoint, message, retry=retry)
 
 
-async def _read(response: Connection, limit: int, seconds: float) -> bytes:
-    """The rest of the body, which has `seconds` to arrive."""
-    body, deadline = bytearray(), time.monotonic() + seconds
-    while piece := await response.read(deadline - time.monotonic()):
-        body += piece
-        if len(body) > limit:
+async def _read_events(response: httpx2.Response, limit: int, take: Callable[[Any], bool]) -> None:
+    async def body() -> AsyncIterator[bytes]:
+        async for piece in _pieces(response, limit * _FRAMING):
+            yield piece
+        yield b"\n\n"
+
+    # Servers mislabel their streams, begin them with a BOM, and leave out the blank line after the last event.
+    label = {"content-type": "text/event-stream; charset=utf-8-sig"}
+    events = aiter(
+        httpx2.EventSource(httpx2.Response(200, headers=label, content=body(), request=response.request), limit)
+    )
+    async for event in events:
+        if (data := event.data.strip()) and (data == "[DONE]" or take(from_json(data))):
+            break
+    with suppress(httpx2.RequestError, OSError, TooLarge):  # only a finished connection can be used again
+        async with asyncio.timeout(_TRAILER_SECONDS):
+            async for _ in events:
+                pass
+
+
+async def _pieces(response: httpx2.Response, limit: int) -> AsyncIterator[bytes]:
+    async for piece in response.aiter_bytes():
+        if (limit := limit - len(piece)) < 0:
             raise TooLarge
-    return bytes(body)
+        yield piece
+
+
+async def _text(response: httpx2.Response, limit: int) -> str:
+    return b"".join([piece async for piece in _pieces(response, limit)]).decode(errors="replace")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__

@@ -1,4 +1,4 @@
-"""Asks a server that somebody runs themselves how large a context it was started with."""
+"""Asks a server how large a context it serves a model with."""
 
 from typing import Any
 

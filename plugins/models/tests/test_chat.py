@@ -54,7 +54,7 @@ def test_empty_and_reused_ids_and_bad_arguments_are_never_replayed(wire):
     messages = service.bodies[2]["messages"]
     calls = [call for message in messages for call in message.get("tool_calls", ())]
     results = {each["tool_call_id"]: each["content"] for each in messages if each["role"] == "tool"}
-    assert [call["id"] for call in calls] == list(results) and all(0 < len(id) <= 40 for id in results)
+    assert [call["id"] for call in calls] == list(results) and all(results)
     assert [call["function"]["arguments"] for call in calls[2:]] == ["{}"] * 3
     assert calls[4]["function"]["name"] == "no_such"
     assert list(results.values())[:3] == ["3", "3", "A chart."] and "not valid JSON" in results[calls[3]["id"]]
@@ -87,9 +87,9 @@ def test_usage_after_the_finish_reason(wire, chunk, usage):
     ("chunks", "text", "stop"),
     [
         ([delta(content="\ud83d"), delta(content="\ude00"), STOP], "😀", "end"),
-        ([delta(content="<think>Is it {4}?</think>\n\nYes."), STOP], "Yes.", "end"),
-        ([delta(content="<think>Let me"), delta("length")], "", "length"),
-        ([delta(content="Use <think> tags."), STOP], "Use <think> tags.", "end"),
+        ([delta(content="Yes."), delta("EOS")], "Yes.", "end"),
+        ([delta(content="So"), delta("function_call_filter: MALFORMED_FUNCTION_CALL")], "So", "unreadable"),
+        ([delta(content="So"), delta("content_filter: OTHER")], "So", "refusal"),
         ([delta(content=[{"type": "thinking"}, {"type": "text", "text": "Yes."}]), STOP], "Yes.", "end"),
         ([delta(refusal="No."), STOP], "No.", "refusal"),
         ([delta("content_filter")], "", "refusal"),
@@ -116,6 +116,7 @@ def test_a_server_that_does_not_stream(wire):
         [],
         ["[DONE]"],
         [delta("error")],
+        [delta("network_error")],
         [{"error": {"code": 502, "message": "Upstream died"}, "choices": [{"finish_reason": "error"}]}],
         [{"choices": [{"error": {"message": "Upstream died"}, "finish_reason": "stop"}]}],
         ["{not json"],

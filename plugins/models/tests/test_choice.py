@@ -32,8 +32,8 @@ def test_the_keys_choose_a_model_and_each_goes_to_its_own_service(wire, monkeypa
     for name, (variable, url) in KEYS.items():
         model = wire.harness.host().model()
         assert (model.provider, str(model.endpoint)) == (name, url)
-        assert model.headers["authorization"] == f"Bearer key-of-{name}"
-        assert name == "dashscope" or model._listing.window(wire.harness.home) > 100_000  # the default is a known model
+        assert model.endpoint.key == f"key-of-{name}"
+        assert name == "dashscope" or model._listing.sizes(wire.harness.home)[0] > 100_000  # a known model
         monkeypatch.delenv(variable)
         with pytest.raises(SetupError, match=f"needs a key. Set {variable}"):
             wire.model(name)
@@ -47,7 +47,9 @@ def test_the_command_line_says_which_model_it_chose(wire):
     done = wire.harness.cli("run", "Hi.", env={"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": service.url[:-3]})
 
     assert done.stdout.strip() == "Hello." and "anthropic:claude-sonnet-5-6" in done.stderr and "$0.00" in done.stderr
-    assert service.requests[0].path == "/v1/messages" and service.requests[0].headers["x-api-key"] == KEY
+    assert (
+        service.requests[0].path == "/v1/messages" and service.requests[0].headers["Authorization"] == f"Bearer {KEY}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,6 @@ def test_addresses_as_people_write_them(wire, monkeypatch, provider, variable, v
     model = wire.model(provider)
 
     assert model.endpoint.url(model.path) == url
-    assert model.headers.get("api-key") == (KEY if provider == "azure" else None)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_a_provider_of_the_users_own_gets_only_its_own_key(wire, monkeypatch, li
 
 
 def test_a_key_that_a_service_quotes_reaches_no_journal_or_message(wire, provider):
-    service = wire.serve((401, {"error": {"code": KEY, "message": f"Incorrect API key: {KEY}"}}))
+    service = wire.serve(*[(401, {"error": {"code": KEY, "message": f"Incorrect API key: {KEY}"}})] * 2)
     keys = {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
 
     done = wire.harness.cli("run", "Hi.", "--model", f"{provider}:m", "--base-url", service.url, "--json", env=keys)
@@ -227,7 +228,7 @@ def test_heavy_libraries_wait_until_they_are_needed(wire):
 import asyncio, sys
 from harness_host import Host
 host = Host(only=["models"])
-assert "httptools" not in sys.modules
+assert "httpx2" not in sys.modules
 async def main():
     async with host.model(*sys.argv[1:]) as model:
         print(model.context_window, "genai_prices" in sys.modules)

@@ -41,19 +41,19 @@ def test_each_framing_however_it_is_cut(wire, response):
 
 
 @pytest.mark.parametrize(
-    ("response", "saying"),
+    "response",
     [
-        ("", "it was closed"),
-        (HEAD, "it was closed"),
-        (f"{HEAD}Content-Length: 999\r\n\r\n{EVENT}", "it was closed"),
-        (f"{CHUNKED}{len(EVENT):x}\r\n{EVENT}\r\n", "it was closed"),
-        (f"{CHUNKED}zz\r\n", "not HTTP"),
-        ("SSH-2.0-OpenSSH\r\n", "not HTTP"),
-        pytest.param(f"{HEAD}X-Endless: {'x' * 3_000_000}", "not asked for", id="endless header"),
+        "",
+        HEAD,
+        f"{HEAD}Content-Length: 999\r\n\r\n{EVENT}",
+        f"{CHUNKED}{len(EVENT):x}\r\n{EVENT}\r\n",
+        f"{CHUNKED}zz\r\n",
+        "SSH-2.0-OpenSSH\r\n",
+        pytest.param(f"{HEAD}X-Endless: {'x' * 3_000_000}", id="endless header"),
     ],
 )
-def test_a_broken_response_is_a_passing_failure(wire, response, saying):
-    with pytest.raises(ModelError, match=saying) as raised:
+def test_a_broken_response_is_a_passing_failure(wire, response):
+    with pytest.raises(ModelError, match="broke") as raised:
         wire.ask("vllm", raw(response))
 
     assert raised.value.failure.should_retry
@@ -75,14 +75,7 @@ def test_a_chunked_stream_leaves_its_connection_for_the_next_step(wire):
     assert first == second
 
 
-def test_a_kept_connection_that_the_server_closes_costs_no_retry(wire):
-    first, lost, last = two_steps(wire, raw(f"{EMPTY}0\r\n\r\n", closes=False), raw())
-
-    assert first == lost != last
-
-
-@pytest.mark.parametrize("rest", ["", f"0\r\n\r\n{CHUNKED}{CHUNKS}0\r\n\r\n"], ids=["unfinished", "a second response"])
-def test_what_is_left_on_a_connection_is_never_the_next_reply(wire, rest):
-    first, second = two_steps(wire, raw(EMPTY + rest, closes=False))
+def test_an_unfinished_connection_is_not_used_again(wire):
+    first, second = two_steps(wire, raw(EMPTY, closes=False))
 
     assert first != second

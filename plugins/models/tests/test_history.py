@@ -49,7 +49,7 @@ def test_responses_replays_finished_items_in_order(wire):
 
     wire.agent("openai", service).run("Go.")
 
-    _, reasoning, said, called, result = service.bodies[1]["input"]
+    _, _, reasoning, said, called, result = service.bodies[1]["input"]
     assert reasoning["encrypted_content"] == "sealed" and reasoning["id"] == "rs_1"
     assert said == {"type": "message", "role": "assistant", "content": "Adding.", "phase": "commentary"}
     assert called == {"type": "function_call", "call_id": "call_1", "name": "add", "arguments": '{"a":1,"b":2}'}
@@ -237,7 +237,7 @@ def test_a_step_encodes_only_what_is_new_and_the_encoding_goes_with_the_history(
     service = wire.serve(*[wire.says(provider, "Hi.")] * 20)
     model, messages, encoded = wire.model(provider, service.url), [Message("user", "Go.")], []
     encode = model._encode
-    monkeypatch.setattr(model, "_encode", lambda turn, checksum: encoded.extend(turn) or encode(turn, checksum))
+    monkeypatch.setattr(model, "_encode", lambda turn, *rest: encoded.extend(turn) or encode(turn, *rest))
     for _ in range(20):
         messages += [Message("assistant", "So."), Message("user", "More.")]
         run_sync(model.complete(ModelRequest(model, "", list(messages))))

@@ -12,9 +12,10 @@ import pytest
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
+from pydantic import BaseModel
 from typing_extensions import get_type_hints, is_typeddict
 
-from harness_host import ToolCall
+from harness_host import Attachment, ToolCall
 
 PARAMETERS = {
     "openai-chat": CompletionCreateParamsStreaming,
@@ -85,6 +86,19 @@ def test_we_read_a_stream_as_the_sdk_does(wire, provider):
     assert asked.request.path == service.requests[0].path
     assert asked.deltas[0] == ("reasoning", "Hm.")
     assert "".join(text for kind, text in asked.deltas if kind == "text") == "Ünïcode."
+
+
+def test_attachments_and_an_output_type_fit_the_sdks_types(wire, provider):
+    class Count(BaseModel):
+        pages: int
+
+    service = wire.serve(wire.says(provider, '{"pages": 1}'))
+    task = ["Count.", Attachment("a.png", b"\x89PNG\r\n"), Attachment("a.pdf", b"%PDF-1")]
+
+    assert wire.agent(f"{provider}:gpt-0", service, output_type=Count).run(task).success
+
+    assert fits(service.bodies[0], PARAMETERS[provider])
+    assert all(each in json.dumps(service.bodies[0]) for each in ("iVBORw0K", "JVBERi0x", '"json_schema"'))
 
 
 def test_the_test_kits_server_is_read_by_the_sdk(harness):

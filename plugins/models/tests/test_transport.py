@@ -1,7 +1,8 @@
 """Errors, limits, proxies, certificates and connections."""
 
 import asyncio
-import random
+import gzip
+import multiprocessing
 import re
 import select
 import socket
@@ -13,10 +14,10 @@ from contextlib import suppress
 from email.utils import formatdate
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 import trustme
-from harness_plugin_models.connections import Pool
-from harness_plugin_models.events import EventSplitter
+from harness_plugin_models.clients import open_clients
 
 from harness_host import Message, ModelError, SetupError, SmartRetry
 
@@ -86,19 +87,25 @@ def test_the_wait_that_a_service_asks_for(wire):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_a_stream_gives_the_same_events_however_it_is_cut(newline):
-    text = "\ufeffdata: é1\n\n: comment\n\nevent: x\ndata:a\ndata:b\nid: 3\n\ndata:\n\ndata: \u2028last"
-    stream = text.replace("\n", newline).encode()
-    for seed in range(200):
-        cuts = sorted(random.Random(seed).sample(range(1, len(stream)), seed % 30))
-        pieces = [stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
-        splitter = EventSplitter()
+def test_a_stream_with_a_bom_no_label_and_no_last_blank_line(wire, newline):
+    text = '\ufeffdata: {"choices": [{"delta": {"content": "é\u2028"}}]}\n\n: comment\n\ndata:\n\n'
+    text += 'event: x\ndata:{"choices":\ndata:[{"finish_reason": "stop"}]}'
+    line = 200, text.replace("\n", newline), {"Content-Type": "text/plain"}
 
-        assert [data.decode() for piece in (*pieces, b"") for data in splitter.feed(piece)] == [
-            "é1",
-            "a\nb",
-            "\u2028last",
-        ]
+    assert wire.ask("vllm", line).reply.message.text == "é\u2028"
+
+
+@pytest.mark.parametrize(("text", "problem"), [("Hi.", None), ("x" * 900_000, "larger than 50,000 bytes")], ids=[0, 1])
+def test_a_gzipped_stream_is_read_within_the_limit(wire, text, problem):
+    def send(handler):
+        assert "gzip" in handler.headers["Accept-Encoding"]
+        body = gzip.compress(handler.events(wire.says("vllm", text)).encode())
+        head = f"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: {len(body)}\r\n\r\n"
+        handler.wfile.write(head.encode() + body)
+
+    result = wire.agent("vllm", wire.serve(send), settings={"limits": {"reply_bytes": 50_000}}).run("Hi.")
+
+    assert problem in result.error if problem else result.answer == text
 
 
 @pytest.mark.parametrize("begins", [False, True])
@@ -243,6 +250,34 @@ def test_a_proxys_refusal(wire, secure, monkeypatch):
     assert "the proxy answered 501" in error and "hunter2" not in error and not secure.requests
 
 
+def relay(client, service, greeting):
+    with suppress(OSError), socket.create_connection(service.server_address) as target:
+        client.sendall(greeting)
+        other = {client: target, target: client}
+        while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
+            other[source].sendall(data)
+
+
+def test_https_goes_through_a_socks_proxy(wire, secure, monkeypatch):
+    ports = []
+
+    class Socks(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(300)
+            self.request.sendall(b"\x05\x00")
+            ports.append(int.from_bytes(self.request.recv(300)[-2:]))
+            relay(self.request, secure, b"\x05\x00\x00\x01" + bytes(6))
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.server_address[1]}")
+        monkeypatch.setenv("SSL_CERT_FILE", secure.authority)
+        result = wire.agent("vllm", secure).run("Hi.")
+        proxy.shutdown()
+
+    assert result.answer == "Hi." and set(ports) == {secure.server_port}
+
+
 @pytest.mark.parametrize("scheme", ["", "https://"])
 def test_https_goes_through_a_proxy_that_never_sees_the_key(wire, secure, monkeypatch, scheme):
     heard = []
@@ -250,11 +285,7 @@ def test_https_goes_through_a_proxy_that_never_sees_the_key(wire, secure, monkey
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
             heard.append(self.request.recv(65536))
-            with suppress(OSError), socket.create_connection(secure.server_address) as target:
-                self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                other = {self.request: target, target: self.request}
-                while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
-                    other[source].sendall(data)
+            relay(self.request, secure, b"HTTP/1.1 200 OK\r\n\r\n")
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
         proxy.socket = secure.tls.wrap_socket(proxy.socket, server_side=True) if scheme else proxy.socket
@@ -274,14 +305,55 @@ def test_https_goes_through_a_proxy_that_never_sees_the_key(wire, secure, monkey
 def test_proxy_variables(wire, monkeypatch):
     proxy, direct = wire.serve(wire.says("vllm", "By proxy.")), wire.serve(wire.says("vllm", "Direct."))
 
-    monkeypatch.setenv("all_proxy", proxy.url.replace("http", "socks5"))
-    with pytest.raises(SetupError, match="not an HTTP proxy"):
+    monkeypatch.setenv("all_proxy", proxy.url.replace("http", "gopher"))
+    with pytest.raises(SetupError, match="not a proxy's address"):
         wire.agent("vllm", direct).run("Hi.")
+    monkeypatch.delenv("all_proxy")
+    monkeypatch.delenv("no_proxy", raising=False)
     monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
     assert wire.agent("vllm", direct).run("Hi.").answer == "By proxy."
     assert proxy.requests[0].path == f"{direct.url}/chat/completions"
-    monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.1")
+    monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.0/8")
     assert wire.agent("vllm", direct).run("Hi.").answer == "Direct."
+
+
+def test_an_application_can_pass_its_own_client(wire):
+    service = wire.serve(wire.says("vllm", "Hi."))
+
+    async def main():
+        async with httpx2.AsyncClient(headers={"x-team": "a"}) as client:
+            result = await wire.agent("vllm", service, {"http_client": client}).arun("Hi.")
+            return result.answer, client.is_closed
+
+    assert asyncio.run(main()) == ("Hi.", False) and service.requests[0].headers["x-team"] == "a"
+    with pytest.raises(SetupError, match=r"give an httpx2\.AsyncClient"):
+        wire.agent("vllm", service, {"http_client": "mine"}).run("Hi.")
+
+
+def test_the_shared_client_keeps_no_cookie(wire):
+    empty = 200, {"choices": [{"finish_reason": "stop"}]}, {"Set-Cookie": "user=ann"}
+    service = wire.serve(empty, wire.says("vllm", "Hi."))
+
+    assert wire.agent("vllm", service).run("Hi.").success and "Cookie" not in service.requests[1].headers
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_uses_none_of_its_parents_connections(wire):
+    service = wire.serve(*[wire.says("vllm", "Hi.")] * 3)
+    agent = wire.agent("vllm", service)
+
+    async def main():
+        async with agent.open():
+            await agent.arun("Hi.")
+            worker = multiprocessing.get_context("fork").Process(target=agent.run, args=("Hi.",), daemon=True)
+            worker.start()
+            worker.join(60)
+            await agent.arun("Hi.")
+        return worker.exitcode
+
+    assert asyncio.run(main()) == 0
+    before, forked, after = (request.peer for request in service.requests)
+    assert before == after != forked
 
 
 def test_sessions_share_connections_which_close_with_the_last_of_them(wire):
@@ -295,7 +367,7 @@ def test_sessions_share_connections_which_close_with_the_last_of_them(wire):
                 await wire.agent("vllm", service).arun("Hi.")
         return asyncio.all_tasks()
 
-    assert len(asyncio.run(main())) == 1 and not Pool.by_loop
+    assert len(asyncio.run(main())) == 1 and not open_clients
     assert len({request.peer for request in service.requests[20:]}) == 1
     assert len(service.lookups) == 1 + 5  # one for each agent, however many sessions it starts
 
@@ -319,4 +391,4 @@ def test_a_cancelled_run_lets_go_of_its_connection(wire, during):
             peer.settimeout(60)
             while peer.recv(65536):
                 pass
-    assert not Pool.by_loop
+    assert not open_clients

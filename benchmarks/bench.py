@@ -7,6 +7,7 @@ import json
 import os
 import re
 import signal
+import ssl
 import statistics
 import subprocess
 import tempfile
@@ -18,7 +19,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from mock_model import MockModel, Record, Script, ToolCall, echo_call, measure_prefixes
+from mock_model import MockModel, Record, Script, ToolCall, echo_call, make_certificate, measure_prefixes
 
 ROOT = Path(__file__).resolve().parent
 RESULTS = ROOT / "results/runs.jsonl"
@@ -88,7 +89,9 @@ PEERS = {
     "deepagents-sqlite": Peer("run_deepagents.py sqlite", deepagents_planning),
     "agent-framework": Peer("run_agent_framework.py", agent_framework_planning),
     "pydantic-ai": Peer("run_pydantic_ai.py"),
+    "pydantic-ai-streaming": Peer("run_pydantic_ai.py streaming", venv="pydantic-ai"),
     "openai-agents": Peer("run_openai_agents.py"),
+    "openai-agents-streaming": Peer("run_openai_agents.py streaming", venv="openai-agents"),
     "smolagents": Peer("run_smolagents.py", final_tool="final_answer"),
 }
 SCENARIOS = {
@@ -108,15 +111,16 @@ def cpu_clock(pid: int) -> float:
         return float("nan")
 
 
-def run(name: str, scenario: Scenario, timeout: float) -> dict[str, Any]:
+def run(name: str, scenario: Scenario, timeout: float, tls: ssl.SSLContext, roots: Path) -> dict[str, Any]:
     peer = PEERS[name]
     script = Script(scenario.steps, peer.planning if scenario.planning else echo_call, peer.final_tool)
     driver, *arguments = peer.driver.split()
     command = [ROOT / "venvs" / (peer.venv or name) / "bin/python", ROOT / "drivers" / driver, *arguments]
-    with MockModel(script) as mock, tempfile.TemporaryDirectory() as cwd, tempfile.TemporaryFile("w+") as log:
+    with MockModel(script, tls) as mock, tempfile.TemporaryDirectory() as cwd, tempfile.TemporaryFile("w+") as log:
         env = {
             **ENV,
             "HOME": cwd,
+            "SSL_CERT_FILE": str(roots),
             "BENCH_URL": mock.url,
             "BENCH_SESSIONS": str(scenario.sessions),
             "BENCH_TURNS": str(scenario.turns),
@@ -199,11 +203,12 @@ def main() -> None:
     if unknown := set(args.scenarios) - SCENARIOS.keys():
         parser.error(f"there is no scenario {unknown.pop()}")
     RESULTS.parent.mkdir(exist_ok=True)
-    with RESULTS.open("w") as out:
+    with RESULTS.open("w") as out, tempfile.TemporaryDirectory() as folder:
+        https = make_certificate(Path(folder))
         for scenario in args.scenarios:
             for _ in range(1 if SCENARIOS[scenario].prefix else args.runs):
                 for name in args.peers:
-                    row = {"scenario": scenario, "peer": name, **run(name, SCENARIOS[scenario], args.timeout)}
+                    row = {"scenario": scenario, "peer": name, **run(name, SCENARIOS[scenario], args.timeout, *https)}
                     print(json.dumps(row), file=out, flush=True)
                     print(scenario, name, f"{row['wall_s']:.1f} s", row.get("output", ""), flush=True)
 

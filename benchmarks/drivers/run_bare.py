@@ -15,7 +15,7 @@ HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
 
 
 def session(number: int) -> None:
-    connection = http.client.HTTPConnection(URL.split("/")[2])
+    connection = http.client.HTTPSConnection(URL.split("/")[2])
     history: list[bytes] = []
     for prompt in prompts(number):
         history.append(json.dumps({"role": "user", "content": prompt}).encode())

@@ -50,7 +50,7 @@ def test_the_waiting_session_resumes(harness):
 def test_trust_grants_and_memory_still_hold(harness):
     server = harness.serve([call("edit_file", path="notes.txt", old="blue", new="green"), "Done.", "Blue."])
     assert harness.cli("run", "Make it green.", *server.flags).returncode == 0
-    assert "British English" in str(server.requests[0]) and "Oban is a port" in str(server.requests[0])
+    assert "British English" in str(server.requests[0]) and "shared/ports.md" in str(server.requests[0])
     assert "green" in (harness.workspace / "notes.txt").read_text()
     assert "own.md" in harness.cli("memory", "finished", "--json").stdout
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from prompt_toolkit import PromptSession
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 from prompt_toolkit.validation import Validator
 from rich.console import Console, Group
@@ -59,7 +60,8 @@ def _menu(request: HITLRequest) -> Text:
 
 async def ask(console: Console, request: HITLRequest) -> Decision | None:
     """At the end of input there is no decision, and the run waits."""
-    keyboard = create_input()
+    keyboard, keys = create_input(), KeyBindings()
+    keys.add("escape")(lambda event: event.app.exit(exception=InterruptedError))
     with keyboard.raw_mode():
         # What was typed before the question appeared is no answer to it.
         while keyboard.read_keys():
@@ -69,6 +71,7 @@ async def ask(console: Console, request: HITLRequest) -> Decision | None:
         prompt = PromptSession[str](
             [("ansiyellow bold", "? ")],
             input=keyboard,
+            key_bindings=keys,
             output=create_output(console.file),  # type: ignore[arg-type]
             validator=Validator.from_callable(
                 lambda answer: decision_of(answer, request) is not None,

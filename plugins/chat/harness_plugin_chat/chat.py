@@ -1,4 +1,4 @@
-"""The conversation in one open session: turns, slash commands and Ctrl-C."""
+"""The conversation: turns, slash commands, interruptions, and moves from one session to another."""
 
 import asyncio
 import re
@@ -7,11 +7,13 @@ import signal
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.table import Table
 
 from harness_host import (
+    Attachment,
     Command,
     Event,
     HarnessError,
@@ -20,102 +22,144 @@ from harness_host import (
     SetupError,
     StoreError,
     ToolError,
-    Usage,
+    counted,
+    events,
     resolved,
     shorten,
     suggest,
 )
 from harness_host.cli import Launch
-from harness_plugin_chat import render
+from harness_plugin_chat import own_command, render
 from harness_plugin_chat.display import LiveDisplay
+from harness_plugin_chat.mentions import mentioned
 from harness_plugin_chat.prompt import Prompt
 from harness_plugin_chat.sessions import recent, stored
 from harness_plugin_chat.transcript import user_message
 from harness_plugin_chat.typing_ahead import TypingAhead
+from harness_plugin_chat.usage import describe_usage
 
 _REPLAYED_TURNS = 3
 _KEYS = {
+    "@FILE": "Send a file of the workspace with the message. Tab completes it.",
+    "!COMMAND": "Run it in your own shell. The output goes with your next message; with !!, it does not.",
     "Alt-Enter, or \\ Enter": "Start a new line.",
     "Up, Ctrl-R": "Go through the history, or search it.",
     "Ctrl-X Ctrl-E": "Write the message in your editor.",
-    "Ctrl-C": "Stop the agent, and keep the session.",
+    "Esc, Ctrl-C": "Stop the agent, and keep the session.",
     "Typing while it works": "The agent gets the message at its next step.",
 }
 
 
+@dataclass(frozen=True)
+class _Place:
+    """A session to chat in, which is a new one if it has no name, and the options to open it with."""
+
+    launch: Launch
+    name: str | None
+    is_on_screen: bool = False  # its last turns need not be shown again
+
+
 class Chat:
-    def __init__(self, launch: Launch) -> None:
-        self._launch, self._display = launch, LiveDisplay(conversation=True)
+    """One conversation at the terminal. It has one session open at a time."""
+
+    def __init__(self, launch: Launch, allow_changes: bool) -> None:
+        self._launch, self._allow_changes, self._display = launch, allow_changes, LiveDisplay(conversation=True)
         self._typed = TypingAhead(self._display)
-        self._is_over = False
-        self._following: tuple[Launch, str | None] | None = None
+        self._attachments: list[Attachment] = []  # for the next message
+        self._is_open = False
+        self._following: _Place | None = None
         self._work: asyncio.Future[None] | None = None
         self._cancelled_at = 0.0
         own = (
             Command("help", "Show the commands and keys.", self._help),
-            Command("usage", "Show the tokens and cost so far.", _usage),
+            Command("usage", "Show the tokens and cost so far.", describe_usage),
+            Command("model", "Show the model, or go on with another.", self._model, hint="[SPEC [URL]]"),
+            Command("attach", "Send an image, PDF or text file with the next message.", self._attach, hint="[FILE]"),
             Command("continue", "Take up a turn that was stopped or is waiting.", self._continue),
             Command("resume", "List this workspace's sessions, or switch to one.", self._resume, hint="[SESSION]"),
-            Command("new", "Start a new session.", lambda session, _: self._leave((launch, None))),
+            Command("new", "Start a new session.", lambda session, _: self._leave(_Place(self._launch, None))),
             Command("exit", "Leave. The session is kept.", lambda session, _: self._leave(None)),
         )
         self._own = {command.name: command for command in own}
 
-    async def run(self, name: str | None, first: str | None, allow_changes: bool) -> tuple[Launch, str | None] | None:
-        """Chat until the user leaves. Returns the session that they switch to, if any."""
-        runner, loop = self._launch.runner(self._display.ask), asyncio.get_running_loop()
-        async with runner.open(name, listener=self._listen, allow_changes=allow_changes) as self._opened:
-            session = self._opened.session
-            self._display.attach(session)
-            self._greet(session)
+    async def run(self, name: str | None, first: str | None) -> None:
+        """Chat until the user leaves. If a move to another session or model fails, the chat stays where it was."""
+        self._typed.lines += [first] if first else []
+        place: _Place | None = _Place(self._launch, name)
+        previous = None
+        while place:
+            try:
+                await self._chat_in(place)
+            except SetupError as error:
+                if not previous:
+                    raise
+                self._display.print(render.Marked("✗", "red", render.text(error)))
+                place, previous = previous, None
+            else:
+                place, previous = self._following, _Place(self._launch, self._opened.session.id, is_on_screen=True)
+
+    async def _chat_in(self, place: _Place) -> None:
+        runner, loop = place.launch.runner(self._display.ask), asyncio.get_running_loop()
+        async with runner.open(place.name, listener=self._listen, allow_changes=self._allow_changes) as opened:
+            self._opened, session = opened, opened.session
+            self._launch, self._is_open, self._following = place.launch, True, None
+            self._transcript = self._display.attach(session)
+            await self._greet(session, replay=not place.is_on_screen)
             prompt = Prompt(session, self._commands)
-            self._typed.lines += [first] if first else []
             before = signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(self._interrupt))
             try:
-                while not self._is_over:
+                while self._is_open:
                     if not self._typed.lines:
                         draft, self._typed.draft = self._typed.draft, ""
                         self._typed.lines.append(await prompt.read(draft) or "/exit")
                     await self._attend(self._typed.lines.pop(0))
             finally:
+                self._is_open = False
                 signal.signal(signal.SIGINT, before)
-                if session.state.turn:
-                    self._display.print(
-                        render.text(f"To come back: harness chat --session {shlex.quote(session.id)}", "dim")
-                    )
-        return self._following
+                if session.state.turn and not (self._following and self._following.name == session.id):
+                    back = f"To come back: harness chat --session {shlex.quote(session.id)}"
+                    self._display.print(render.text(back, "dim"))
 
     def _commands(self) -> dict[str, Command]:
         session = self._opened.session
         offered = session.commands() | self._own
         return dict(sorted(offered.items(), key=lambda item: (item[1].starts_turn, item[0])))
 
-    def _greet(self, session: Session) -> None:
-        model, turns = session.model if session.has_model else None, session.events("turn_started")
-        about = f"{model.provider}:{model.name}" if model else session.agent.name
+    async def _greet(self, session: Session, replay: bool) -> None:
+        folder = _from_home(session.workspace or Path())
         self._display.print(
-            render.line(
-                ("harness", "bold cyan"), f"  {about}", (f"  {_from_home(session.workspace or Path())}", "dim")
-            ),
+            render.line(("harness", "bold cyan"), f"  {_model_name(session)}", (f"  {folder}", "dim")),
             render.line((f"Session {session.id} · /help shows the commands and keys", "dim")),
         )
+        if not (replay and (turns := session.events(events.TURN_STARTED))):
+            return
         if earlier := len(turns[:-_REPLAYED_TURNS]):
-            self._display.print(render.text(f"… {render.counted(earlier, 'earlier turn')}", "dim"))
-        if turns:
-            events = (event for kind in session.state.events.values() for event in kind)
-            for event in sorted((e for e in events if e.seq >= turns[earlier].seq), key=lambda event: event.seq):
-                self._display.show(event)
-            if session.state.status == "running":
-                self._display.print(render.text("This turn was cut short. /continue takes it up again.", "yellow"))
-            else:
-                self._display.print(render.outcome(self._opened.result()))
+            self._display.print(render.text(f"… {counted(earlier, 'earlier turn')}", "dim"))
+        for event in await session.store.read(session.id, turns[earlier].seq - 1):
+            self._display.show(event)
+        if session.state.status == "running":
+            self._display.print(render.text("This turn was cut short. /continue takes it up again.", "yellow"))
+        else:
+            self._display.print(render.outcome(self._opened.result()))
 
     def _listen(self, event: Event) -> None:
         self._display.show(event)
         # A model call is sure to follow. At any other time a message might come too late, so it waits to be a turn.
-        if event.type in ("call_started", "call_finished") and event.session == self._opened.session.id:
+        is_call = events.CALL_STARTED.matches(event) or events.CALL_FINISHED.matches(event)
+        if is_call and self._is_open and event.session == self._opened.session.id:
             for message in self._typed.take_messages():
-                self._opened.send(message)
+                try:
+                    self._opened.send(self._with_files(message))
+                except SetupError as error:
+                    self._typed.hand_back(message)
+                    self._display.print(render.Marked("✗", "red", render.text(error)))
+
+    def _with_files(self, message: str) -> list[str | Attachment]:
+        files, withheld = mentioned(self._opened.session, message)
+        for path in withheld:
+            note = f"{path} is not attached, since it is secret or denied. To send it anyway, use /attach."
+            self._display.print(render.Marked("!", "yellow", render.text(note, "yellow")))
+        return [message, *files]
 
     async def _attend(self, message: str) -> None:
         work = asyncio.ensure_future(self._act(message))
@@ -141,23 +185,51 @@ class Chat:
             self._work.cancel()
 
     async def _act(self, message: str) -> None:
-        opened, session = self._opened, self._opened.session
-        name, arguments = match.groups("") if (match := re.fullmatch(r"/([^\s/]+)(\s.*)?", message, re.S)) else ("", "")
-        commands = self._commands() if name else {}
+        if message.startswith("!") and message.strip("! "):
+            return await self._run_own_command(message)
+        if not (match := re.fullmatch(r"/([^\s/]+)(\s.*)?", message, re.S)):
+            return await self._send(message)
+        (name, arguments), commands = match.groups(""), self._commands()
         command = commands.get(name) or commands.get("exit" if name == "quit" else name.lower())
         if command and command.starts_turn:
-            await self._turn(opened.run(f"/{command.name}{arguments}"))
-        elif name:
-            if not (command and command.name == "exit"):
-                self._display.print(*user_message(message))
-            if not command:
-                raise SetupError(f"There is no command /{name}. {shorten(suggest(name, commands), 300)}")
-            if said := await resolved(command.run(session, arguments.strip())):
-                self._display.print(render.Marked(" ", "", render.text(said)))
-            if session.state.turn:
-                await session.commit()
-        else:
-            await self._turn(opened.resume(message) if session.state.status == "waiting" else opened.run(message))
+            return await self._send(f"/{command.name}{arguments}", as_new_turn=True)
+        if not (command and command.name == "exit"):
+            self._display.print(*user_message(message))
+        if not command:
+            raise SetupError(f"There is no command /{name}. {shorten(suggest(name, commands), 300)}")
+        return await self._run_command(command, arguments.strip())
+
+    async def _run_command(self, command: Command, arguments: str) -> None:
+        session, self._transcript.continue_in = self._opened.session, None
+        said = await resolved(command.run(session, arguments))
+        if session.state.turn:
+            await session.commit()
+        if said:
+            self._display.print(render.Marked(" ", "", render.text(said)))
+        if name := self._transcript.continue_in:
+            self._leave(_Place(self._launch, name))
+
+    async def _run_own_command(self, message: str) -> None:
+        self._display.print(*user_message(message))
+        command = message.removeprefix("!").removeprefix("!").strip()
+        folder = self._opened.session.workspace
+        code, output = await own_command.run(command, folder, lambda lines: self._display.print(render.text(lines)))
+        note = f"Exit code {code}."
+        if not message.startswith("!!"):
+            told = f"The user ran this command:\n$ {command}\n{output}\n{note}"
+            self._attachments.append(Attachment("command output", told.encode(errors="replace")))
+            note += " The output goes with your next message."
+        self._display.print(render.text(note, "red" if code else "dim"))
+
+    async def _send(self, message: str, as_new_turn: bool = False) -> None:
+        content, opened = [*self._with_files(message), *self._attachments], self._opened
+        joins = opened.session.state.status == "waiting" and not as_new_turn
+        try:
+            await self._turn(opened.resume(content) if joins else opened.run(content))
+        except SetupError as error:  # nothing was sent
+            self._typed.hand_back(message)
+            raise SetupError(f"{error} /attach alone drops what is attached." if self._attachments else error) from None
+        self._attachments = []
 
     async def _turn(self, turn: Awaitable[OrchestrationResult]) -> None:
         with suppress(asyncio.CancelledError):  # the session has recorded it
@@ -181,10 +253,36 @@ class Chat:
             )
         if name == session.id:
             return "This is that session."
-        return self._leave((await stored(self._launch, name), name))
+        return self._leave(_Place(await stored(self._launch, name), name))
 
-    def _leave(self, following: tuple[Launch, str | None] | None) -> str:
-        self._is_over, self._following = True, following
+    def _model(self, session: Session, arguments: str) -> str:
+        if not (words := arguments.split()):
+            return f"The model is {_model_name(session)}. Switch with /model SPEC, as for --model."
+        if words[2:]:
+            raise SetupError("Give a model, and perhaps its address: /model SPEC [URL].")
+        is_same_service = session.has_model and words[0].startswith(f"{session.model.provider}:")
+        if self._launch.settings.base_url and not (is_same_service or words[1:]):
+            # The other service's key would go to this one's address.
+            raise SetupError(f"The present model has a base URL, so give the new one's too: /model {words[0]} URL")
+        flags = self._launch.flags | dict(zip(("model", "base_url"), words, strict=False))
+        launch = replace(self._launch, flags=flags)
+        launch.store = self._launch.store
+        return self._leave(_Place(launch, session.id, is_on_screen=True))
+
+    def _attach(self, session: Session, name: str) -> str:
+        if not name:
+            dropped, self._attachments = len(self._attachments), []
+            return f"Dropped {counted(dropped, 'attachment')}. Add one with /attach FILE."
+        folder, names = session.workspace or Path(), [name]
+        with suppress(ValueError):  # a file that is dragged into a terminal arrives quoted or escaped
+            names += shlex.split(name)[:1]
+        if not (file := next(filter(Path.is_file, (folder / Path(each).expanduser() for each in names)), None)):
+            raise SetupError(f"There is no file {name}.")
+        self._attachments.append(Attachment(file))
+        return f"{file.name} goes with your next message. /attach alone drops it."
+
+    def _leave(self, following: _Place | None) -> str:
+        self._is_open, self._following = False, following
         return ""
 
     def _help(self, session: Session, arguments: str) -> str:
@@ -199,20 +297,9 @@ class Chat:
         return ""
 
 
+def _model_name(session: Session) -> str:
+    return f"{session.model.provider}:{session.model.name}" if session.has_model else session.agent.name
+
+
 def _from_home(path: Path) -> Path:
     return "~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path
-
-
-def _usage(session: Session, arguments: str) -> str:
-    spent = (Usage(**event.data["usage"]) for kind in ("model_replied", "spent") for event in session.events(kind))
-    lines = []
-    for title, usage in (("Last turn", session.state.usage), ("Session", sum(spent, Usage()))):
-        cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
-        lines.append(
-            f"{title:10} {usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), "
-            f"{usage.output_tokens:,} out{cost}"
-        )
-    for event in session.events("model_replied")[-1:]:
-        used = Usage(**event.data["usage"]).total_tokens
-        lines.append(f"{'Window':10} {used:,} of {session.context_window:,} tokens at the last step")
-    return "\n".join(lines)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import click
 
-from harness_host import SetupError
+from harness_host import SetupError, events
 from harness_host.cli import Launch, RunCommand, at_terminal, interruptible, run_options
 from harness_plugin_chat.sessions import recent, stored
 
@@ -34,7 +34,6 @@ async def _converse(launch: Launch, message: str | None, name: str | None, lates
     onlooker = replace(launch, runs_agents=False)  # this folder's settings may not be the session's
     if latest and not (name := await anext((name async for name, _ in recent(onlooker, 1)), None)):
         raise SetupError("This workspace has no session to continue. Start one with `harness chat`.")
-    if name and any(event.type == "turn_started" for event in await onlooker.store.read(name)):
+    if name and any(map(events.TURN_STARTED.matches, await onlooker.store.read(name))):
         launch = await stored(onlooker, name, click.get_current_context().params["workspace"])
-    while following := await Chat(launch).run(name, message, allow_changes):
-        (launch, name), message = following, None
+    await Chat(launch, allow_changes).run(name, message)

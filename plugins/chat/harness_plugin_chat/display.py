@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
@@ -21,6 +21,8 @@ _TODOS_SHOWN = 8
 
 
 class LiveDisplay(Display):
+    """The display of `harness run` on a terminal and, with `conversation`, of the chat."""
+
     def __init__(self, *, conversation: bool = False) -> None:
         self.console = Console(file=sys.stdout if conversation else sys.stderr, markup=False, emoji=False)
         self.typing: list[RenderableType] = []  # the lines that the user has typed meanwhile
@@ -30,8 +32,10 @@ class LiveDisplay(Display):
         self._live: Live | None = None
         self._held: list[RenderableType] | None = None  # while a question is on the screen
 
-    def attach(self, session: Session) -> None:
+    def attach(self, session: Session) -> Transcript:
+        """Show this session from now on."""
         self._session, self._transcript = session, Transcript(session, conversation=self._conversation)
+        return self._transcript
 
     def start(self, session: Session) -> None:
         if not self._transcript:
@@ -50,12 +54,14 @@ class LiveDisplay(Display):
             self.print(*parts)
 
     def print(self, *parts: RenderableType) -> None:
+        """Put these on the screen for good, above what is being redrawn."""
         if self._held is not None:
             self._held += parts
             return
         kept = []
         for part in parts:
-            kept += [part] * (part is not GAP or not self._after_gap)
+            if part is not GAP or not self._after_gap:
+                kept.append(part)
             self._after_gap = part is GAP
         if self._live:  # or the old frame, with the text that is now final, would be drawn once more
             self._live.update(self._frame())
@@ -100,27 +106,35 @@ class LiveDisplay(Display):
         assert transcript
         spinner = _SPINNER[int(now / _FRAME_SECONDS) % len(_SPINNER)]
         parts: list[RenderableType] = []
-        if said := "".join(transcript.streamed["text_delta"]).strip():
+        if said := "".join(transcript.said).strip():
             parts.append(Marked("•", "", render.markdown(render.ending_of(said))))
-        elif thought := "".join(transcript.streamed["reasoning_delta"][-200:])[-1000:].strip():
+        elif thought := "".join(transcript.thought[-200:])[-1000:].strip():
             parts.append(Safe(Marked(" ", "", render.text(thought, "dim italic")), last_lines=3))
-        for key, since in transcript.running.items():
-            parts.append(Marked(spinner, "cyan", transcript.call_line(key, after=f"  {now - since:.0f} s")))
+        for key, (call, since) in transcript.running.items():
+            parts.append(Marked(spinner, "cyan", transcript.call_line(key[0], call, f"  {now - since:.0f} s")))
+            parts += _output(transcript.output.get(key, ()))
+        parts += _output(transcript.output.get((self._session.id, ""), ()))  # such as a rule's
         first_open = next((n for n, todo in enumerate(transcript.todos) if todo["status"] != "done"), 0)
         first = max(min(first_open - 1, len(transcript.todos) - _TODOS_SHOWN), 0)
         facts = [
             f"{now - self._started:.0f} s",
             *render.spending(state.usage),
             *statuses(self._session),
-            "Ctrl-C stops",
+            "Esc stops" if self._conversation else "Ctrl-C stops",
         ]
         status = render.line((f"{spinner} {transcript.activity}", "cyan"), (" · " + " · ".join(facts), "dim"))
         if not self._after_gap and (said or not parts):
             parts.insert(0, GAP)
-        parts += [GAP] * any(part is not GAP for part in parts)
+        if any(part is not GAP for part in parts):
+            parts.append(GAP)
         parts += [status, render.todos(transcript.todos[first : first + _TODOS_SHOWN]), *self.typing]
         return Safe(Group(*parts), last_lines=max(self.console.height - 2, 1))
 
 
+def _output(lines: Iterable[str]) -> list[RenderableType]:
+    return [render.line((f"  │ {each[:400].expandtabs(4)}", "dim")) for each in lines]
+
+
 def statuses(session: Session) -> list[str]:
+    """What the session's providers have for a status line."""
     return [shorten(said, 60) for provider in session.providers if (said := provider.status(session))]

@@ -1,10 +1,10 @@
-"""The input line: history, completion of commands, and several lines."""
+"""The input line: history, completion of commands and files, and several lines."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter, merge_completers
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import has_focus
 from prompt_toolkit.history import FileHistory
@@ -13,6 +13,7 @@ from prompt_toolkit.styles import Style
 
 from harness_host import Command, Session, digest, printable, shorten
 from harness_plugin_chat.display import statuses
+from harness_plugin_chat.mentions import Files
 
 _STYLE = {
     "prompt": "ansicyan bold",
@@ -73,15 +74,17 @@ def _keys() -> KeyBindings:
 
 
 class Prompt:
+    """Reads the user's next message."""
+
     def __init__(self, session: Session, commands: Callable[[], Mapping[str, Command]]) -> None:
-        self._session = session
+        self._session, self._files = session, Files(session)
         self._prompt = PromptSession[str](
             [("", "\n"), ("class:prompt", "❯ ")],
             multiline=True,
             prompt_continuation="  ",
             history=_History(session),
             auto_suggest=AutoSuggestFromHistory(),
-            completer=_Commands(commands),
+            completer=merge_completers([_Commands(commands), ThreadedCompleter(self._files)]),
             key_bindings=_keys(),
             style=Style.from_dict(_STYLE),
             erase_when_done=True,  # the transcript shows the message
@@ -92,7 +95,8 @@ class Prompt:
 
     async def read(self, draft: str = "") -> str | None:
         """The next message, or `None` at the end of input. Ctrl-C clears the line."""
-        hint = "Ask anything, or / for commands"
+        hint = "Ask anything. / for commands, @ for a file, ! for your shell"
+        self._files.forget()
         while True:
             try:
                 message = await self._prompt.prompt_async(

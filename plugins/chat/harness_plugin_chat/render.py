@@ -8,14 +8,14 @@ from rich.panel import Panel
 from rich.segment import Segment
 from rich.text import Text
 
-from harness_host import HITLRequest, OrchestrationResult, Usage, as_text, printable, shorten, to_json
+from harness_host import HITLRequest, OrchestrationResult, Usage, as_text, counted, printable, shorten, to_json
 
 GAP = Text()  # a blank line, unless there is one already
 
 _LONGEST_MARKDOWN = 100_000  # characters; more would take seconds to lay out, and is shown as it is
 _TODO_MARKS = {"done": ("✓", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("○", "")}
 _DIFF_STYLES = {"+++": "bold", "---": "bold", "@@": "cyan", "+": "green", "-": "red"}
-_ENDINGS = {"completed": ("✓", "green"), "failed": ("✗", "red")}
+_CHANGES_SHOWN = 8
 
 
 class Safe:
@@ -120,23 +120,29 @@ def request(asked: HITLRequest) -> RenderableType:
     )
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def spending(usage: Usage) -> list[str]:
-    return [counted(usage.total_tokens, "token")] * bool(usage.total_tokens) + (
-        [f"${usage.cost:.4f}"] if usage.cost else []
-    )
+    """The tokens and the cost, where they are known."""
+    tokens = [counted(usage.total_tokens, "token")] if usage.total_tokens else []
+    return [*tokens, f"${usage.cost:.4f}"] if usage.cost else tokens
 
 
 def outcome(result: OrchestrationResult) -> RenderableType:
-    mark, style = _ENDINGS.get(result.status, ("■", "yellow"))
-    reason = "" if result.success or result.reason == result.status else f": {result.reason}".replace("_", " ")
+    """How a turn ended. Only one that a rule has verified gets a tick."""
+    if result.success:
+        mark, style, how = ("✓", "green", ", verified") if result.verified else ("○", "yellow", ", not verified")
+    else:
+        mark, style = ("✗", "red") if result.status == "failed" else ("■", "yellow")
+        how = "" if result.reason == result.status else f": {result.reason}".replace("_", " ")
     facts = [counted(result.total_steps, "step"), f"{result.elapsed_seconds:.1f} s", *spending(result.usage)]
-    lines = [line((result.status + reason, style), (" · " + " · ".join(facts), "dim"))]
-    if result.error and result.status in ("failed", "stopped"):
-        lines.append(text(result.error))
+    lines: list[RenderableType] = [line((result.status + how, style), (" · " + " · ".join(facts), "dim"))]
+    if result.status in ("failed", "stopped"):
+        lines += [text(result.error)] if result.error else []
+        if result.unverified_answer:
+            lines += [text("The last answer, which was not accepted:", "yellow"), excerpt(result.unverified_answer)]
+    changes = result.changes
+    lines += (line((f"{each['kind']} ", "dim"), each["path"]) for each in changes[:_CHANGES_SHOWN])
+    if changes[_CHANGES_SHOWN:]:
+        lines.append(text(f"… {counted(len(changes) - _CHANGES_SHOWN, 'more file')}", "dim"))
     lines += (text(f"Source: {source.get('title', '')} {source['url']}", "dim") for source in result.sources)
     if result.status in ("waiting", "interrupted") or result.reason == "model_error":
         lines.append(text("/continue takes it up again, or type a message.", "dim"))

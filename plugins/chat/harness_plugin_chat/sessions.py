@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 
-from harness_host import SessionBusy, SetupError, shorten
+from harness_host import SessionBusy, SessionClient, SetupError, shorten
 from harness_host.cli import Launch
 
 _SEARCHED = 300
@@ -13,7 +13,7 @@ _SEARCHED = 300
 
 async def recent(launch: Launch, most: int) -> AsyncIterator[tuple[str, str]]:
     """This workspace's sessions, newest first, each as its name and a line about it."""
-    for info in await launch.store.sessions(_SEARCHED):
+    for info in await SessionClient(launch.store).asessions(_SEARCHED):
         with suppress(SetupError):  # it was built in code, or never had a turn
             if most and not info.parent:
                 its = await launch.resumed(info.session)

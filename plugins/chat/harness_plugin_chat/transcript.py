@@ -1,161 +1,176 @@
-"""Turns a session's events into what stays on the screen, and knows what is still under way."""
+"""Turns a session's story into what stays on the screen, and knows what is still under way."""
 
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 
-from harness_host import Event, Finding, Session, Story, as_text, shorten
+from harness_host import Event, Session, Story, StoryEntry, ToolCall, events, shorten
 from harness_plugin_chat import render
 from harness_plugin_chat.render import GAP, Marked, text
 
-_VERDICTS = {"pass": ("✓", "green"), "warn": ("!", "yellow"), "unchecked": ("?", "yellow")}
+_VERDICT_MARKS = {"pass": "✓", "warn": "!", "unchecked": "?"}
+_COLOURS = {"plain": "dim", "good": "green", "warn": "yellow", "bad": "red"}
 _DIFF_LINES = 20
-_Key = tuple[str, str]  # a session and a call's id
+_OUTPUT_LINES = 5
+_Key = tuple[str, str]  # a session and a call's id, which is empty for what belongs to no call
 
 
 class Transcript:
     """With `conversation`, it shows the user's messages and the final answer too, which `harness run` prints itself."""
 
     def __init__(self, session: Session, *, conversation: bool) -> None:
-        self._session, self._conversation = session, conversation
-        self.streamed: dict[str, list[str]] = {"text_delta": [], "reasoning_delta": []}
-        self.running: dict[_Key, float] = {}  # since when
-        self.todos: list[dict[str, str]] = []
-        self.activity = "Working"
-        self._calls = {(session.id, call.id): (call.tool, call.arguments) for call in session.state.open_calls}
+        self._session, self._conversation, self._story = session, conversation, Story()
+        self.said: list[str] = []  # the pieces of the reply that is being streamed
+        self.thought: list[str] = []
+        self.running: dict[_Key, tuple[ToolCall, float]] = {}  # with the time at which each began
+        self.output = defaultdict[_Key, deque[str]](lambda: deque(maxlen=_OUTPUT_LINES))  # the latest lines of each
+        self.todos: Sequence[Mapping[str, str]] = ()
+        self.continue_in: str | None = None  # the session that a plugin has last asked to go on in
+        self._activity, self._retry_at = "Working", 0.0
         self._agents: dict[str, str] = {}  # of child sessions
-        self._diffs: dict[_Key, str] = {}
+        self._diffs = defaultdict[_Key, list[str]](list)
         self._previewed: set[_Key] = set()
         self._held_answer = ""
 
-    def call_line(self, key: _Key, tool: str = "", after: str = "") -> RenderableType:
-        tool, arguments = self._calls.get(key, (tool, {}))
+    @property
+    def activity(self) -> str:
+        """What the run is doing now, in a few words."""
+        left = self._retry_at - time.time()
+        return f"Retrying in {left:.0f} s" if left >= 1 else self._activity
+
+    def call_line(self, session: str, call: ToolCall, after: str = "") -> RenderableType:
+        """A call on one line, with the name of the child agent that made it."""
+        # A call from before a resume is in the state, and not in the story that this has read.
+        known = self._session.state.all_calls.get(call.id) if session == self._session.id else None
+        arguments = call.arguments or (known.arguments if known else {})
         if isinstance(path := arguments.get("path"), str):
             arguments = {**arguments, "path": path.removeprefix(f"{self._session.workspace}/")}
-        return render.call(tool, arguments, self._agents.get(key[0], ""), after)
+        return render.call(call.name, arguments, self._agents.get(session, ""), after)
 
     def add(self, event: Event) -> Iterator[RenderableType]:
-        data, is_root = event.data, event.session == self._session.id
-        key = (event.session, str(data.get("id")))
+        """What this event leaves on the screen for good."""
+        is_root = event.session == self._session.id
         if is_root:
-            yield from self._of_root(event)
-        match event.type:
-            case "model_replied":
-                for call in data["message"].get("calls", ()):
-                    self._calls[event.session, call["id"]] = call.get("name", ""), call.get("arguments", {})
-            case "calls_planned":
-                self._calls |= {
-                    (event.session, call["id"]): (call["tool"], call["arguments"]) for call in data["calls"]
-                }
-            case "call_started":
-                self.running[key] = time.monotonic()
-            case "request" if data["preview"]:
-                self._previewed.add((data["asker"], data["call"]))
-            case "files.changed":
-                self._diffs[event.session, data.get("call", "")] = data["diff"]
-            case "call_finished":
-                yield self._finished(key, data)
-            case "verified":
-                yield from map(_verdict, filter(_is_news, (Finding(**each) for each in data["findings"])))
-            case "child":
-                self._agents[data["session"]] = data["agent"]
-                detail = data["task"] if data["status"] == "running" else data.get("error") or ""
-                title = render.line((data["agent"], "magenta"), f" {data['status']} ", (shorten(detail, 200), "dim"))
-                yield Marked("◆", "magenta", title)
-            case "models.fallback":
-                yield Marked("↻", "yellow", text(data["notice"], "yellow"))
-            case "attempt_failed" | "model_failed":
-                yield from (
-                    Marked("↻", "yellow", text(f"Retrying {e.summary}", "dim"))
-                    for e in Story().read(event)
-                    if e.is_news
-                )
+            yield from self._streamed(event)
+        for entry in self._story.read(event):
+            if is_root:
+                yield from self._of_root(entry)
+            yield from self._of_any(entry)
 
-    def _of_root(self, event: Event) -> Iterator[RenderableType]:
-        data = event.data
-        if event.type in ("model_called", "model_replied", "model_failed", "turn_ended"):
-            for pieces in self.streamed.values():
-                pieces.clear()
-            self.activity = "Thinking" if event.type == "model_called" else "Working"
-        is_rejection = event.type == "verified" and any(Finding(**each).failed for each in data["findings"])
-        if self._held_answer and (is_rejection or event.type == "model_called"):  # it was not the last word after all
-            yield from _said(self._held_answer)
-            self._held_answer = ""
-        match event.type:
-            case "text_delta" | "reasoning_delta":
-                self.streamed[event.type].append(data["text"])
-            case "turn_started" | "resumed" if not self._conversation:
-                yield text(f"Session {event.session}{' (resumed)' * (event.type == 'resumed')}", "dim")
-            case "turn_started":
-                yield from user_message(data["task"])
-            case "stage_started" if not self._conversation:
-                yield text(f"Agent {data['agent']}" + (f" on {data['model']}" if data["model"] else ""), "dim")
-            case "model_replied" if said := data["message"].get("text", "").strip():
-                if self._conversation or data["message"].get("calls"):
+    def _streamed(self, event: Event) -> Iterator[RenderableType]:
+        if events.TEXT_DELTA.matches(event):
+            self.said.append(event.data["text"])
+        elif events.REASONING_DELTA.matches(event):
+            self.thought.append(event.data["text"])
+        elif events.MODEL_CALLED.matches(event):
+            self._begin("Thinking")
+            yield from self._release_answer()
+
+    def _begin(self, activity: str) -> None:
+        self.said, self.thought, self._activity = [], [], activity
+        self.output.pop((self._session.id, ""), None)
+
+    def _release_answer(self) -> list[RenderableType]:
+        """An answer that `harness run` was going to print was not the last word after all."""
+        answer, self._held_answer = self._held_answer, ""
+        return _said(answer) if answer else []
+
+    def _of_root(self, entry: StoryEntry) -> Iterator[RenderableType]:
+        match entry.kind:
+            case "turn" | "agent" if not self._conversation:
+                yield text(f"{entry.label.capitalize()} {entry.summary}", "dim")
+            case "turn" if entry.status == "started":
+                yield from user_message(entry.text, entry.paths)
+            case "reply" if entry.status != "aside":
+                self._begin("Working")
+                if (said := entry.text.strip()) and (self._conversation or entry.is_news):
                     yield from _said(said)
                 else:
                     self._held_answer = said
-            case "answer_proposed":
-                self.activity = "Checking the answer"
-            case "plan_made":
-                titles = (f"{step['tool_name']}  {step['purpose']}" for step in data["steps"])
+            case "retry" if not entry.call:
+                self._begin("Thinking")
+            case "answer":
+                self._activity = "Checking the answer"
+            case "verdict" if entry.tone == "bad":
+                yield from self._release_answer()
+            case "plan":
                 yield Marked("≡", "cyan", text("Plan", "bold"))
-                yield render.todos([{"title": title, "status": "pending"} for title in titles])
-            case "message" if data["source"] == "sent" and self._is_from_user(data):
-                yield from user_message(data["text"])
-            case "message" if data["source"] == "feedback":
-                yield Marked("↻", "yellow", text(shorten(data["text"].partition("\n")[0], 200), "dim"))
-            case "compacted":
-                yield Marked(
-                    "≡", "dim", text(f"Compacted to {render.counted(len(data['messages']), 'message')}.", "dim")
-                )
-            case "todo.updated":
-                self.todos = data["todos"]
-            case "turn_ended":
+                yield render.todos(entry.items)
+            case "message" if entry.status == "user":
+                yield from user_message(entry.text, entry.paths)
+            case "message" if entry.status == "feedback":
+                yield Marked("↻", "yellow", text(shorten(entry.text.partition("\n")[0], 200), "dim"))
+            case "compaction":
+                yield Marked("≡", "dim", text(f"Compacted: {entry.summary}.", "dim"))
+            case "todos":
+                self.todos = [item for item in entry.items if item["status"] != "dropped"]
+            case "switch":
+                self.continue_in = entry.text
+            case "ended":
                 if self.todos:
                     yield render.todos(self.todos)
-                self.todos, self._held_answer = [], ""
-                self.running.clear()
+                self._begin("Working")
+                self.todos, self._held_answer, self._retry_at = (), "", 0.0
+                for unfinished in (self.running, self.output, self._diffs, self._previewed):
+                    unfinished.clear()
 
-    def _is_from_user(self, message: dict[str, Any]) -> bool:
-        queued = (event.data for event in reversed(self._session.events("message_queued")))
-        return next((each["from"] == "user" for each in queued if each["id"] == message["delivers"]), False)
+    def _of_any(self, entry: StoryEntry) -> Iterator[RenderableType]:
+        key = (entry.session, entry.call.id if entry.call else "")
+        match entry.kind:
+            case "started" if entry.call:
+                self.running[key] = entry.call, time.monotonic()
+            case "progress":
+                self.output[key].extend(entry.text[-2000:].splitlines())
+            case "request" if entry.request and entry.request.preview and entry.request.call:
+                self._previewed.add((entry.request.asker, entry.request.call))
+            case "diff" if key in self.running:
+                self._diffs[key].append(entry.text)
+            case "result" if entry.call:
+                yield self._finished(key, entry.call, entry)
+            case "verdict" if entry.is_news:
+                yield _verdict(entry)
+            case "child" if child := entry.child:
+                self._agents[child["session"]] = child["agent"]
+                detail = child["task"] if entry.status == "running" else child.get("error") or ""
+                title = render.line((child["agent"], "magenta"), f" {entry.status} ", (shorten(detail, 200), "dim"))
+                yield Marked("◆", "magenta", title)
+            case "retry" if entry.is_news:
+                self._retry_at = entry.time + (entry.seconds or 0)
+                yield Marked("↻", "yellow", text(f"Retrying {entry.summary}", "dim"))
+            case "notice" | "restored" if entry.is_news:
+                yield Marked("›", "yellow", text(entry.summary, _COLOURS[entry.tone]))
 
-    def _finished(self, key: _Key, data: dict[str, Any]) -> RenderableType:
-        seconds, changes, is_ok = data["latency_ms"] / 1000, self._diffs.pop(key, ""), data["outcome"] == "ok"
-        title = self.call_line(key, data["tool"], f"  {seconds:.1f} s" * (seconds >= 1))
+    def _finished(self, key: _Key, call: ToolCall, result: StoryEntry) -> RenderableType:
+        seconds, diffs, is_ok = result.seconds or 0, self._diffs.pop(key, []), result.status == "ok"
+        title = self.call_line(result.session, call, f"  {seconds:.1f} s" if seconds >= 1 else "")
         detail: RenderableType
         if not is_ok:
-            detail = text(shorten(data.get("error") or data["outcome"], 600), "red")
-        elif changes and key not in self._previewed:
-            detail = render.diff(changes[changes.find("\n@@") + 1 :], _DIFF_LINES)
+            detail = text(result.summary.removeprefix(f"{call.name} "), "red")
+        elif len(diffs) == 1 and "path" in call.arguments and key not in self._previewed:  # an edit, not a command
+            detail = render.diff(diffs[0][diffs[0].find("\n@@") + 1 :], _DIFF_LINES)
         else:
-            detail = render.excerpt(data["text"] if "text" in data else as_text(data.get("data")))
+            detail = render.excerpt(result.text)
         self.running.pop(key, None)
-        self._calls.pop(key, None)
+        self.output.pop(key, None)
         self._previewed.discard(key)
         return Group(Marked("●" if is_ok else "✗", "green" if is_ok else "red", title), Marked("  └", "dim", detail))
 
 
-def user_message(message: str) -> list[RenderableType]:
+def user_message(message: str, attached: Sequence[str] = ()) -> list[RenderableType]:
+    """What the user typed, with the names of the files that went with it."""
     shown = message if len(message) < 4000 else f"{message[:2000]}\n… {len(message) - 2000:,} more characters"
-    return [GAP, Marked("❯", "bold cyan", text(shown, "bold")), GAP]
+    files = [text(f"Attached: {', '.join(attached)}", "dim")] if attached else []
+    return [GAP, Marked("❯", "bold cyan", Group(text(shown, "bold"), *files)), GAP]
 
 
 def _said(reply: str) -> list[RenderableType]:
     return [GAP, Marked("•", "", render.markdown(reply)), GAP]
 
 
-def _is_news(finding: Finding) -> bool:
-    if finding.on == "tool_call" and finding.failed:  # the call's own line says so
-        return False
-    return finding.status != "pass" or bool(finding.message) or finding.on == "answer"
-
-
-def _verdict(finding: Finding) -> RenderableType:
-    mark, style = _VERDICTS.get(finding.status, ("✗", "red"))
-    first, _, rest = str(finding).partition("\n")
-    title = text(f"{finding.status} {shorten(first, 600)}", style)
-    return Marked(mark, style, Group(title, render.excerpt(rest, 8)) if rest.strip() else title)
+def _verdict(entry: StoryEntry) -> RenderableType:
+    mark, colour = _VERDICT_MARKS.get(entry.status, "✗"), _COLOURS[entry.tone]
+    first, _, rest = entry.text.partition("\n")
+    title = text(f"{entry.status} {shorten(first, 600)}", colour)
+    return Marked(mark, colour, Group(title, render.excerpt(rest, 8)) if rest.strip() else title)

@@ -10,7 +10,7 @@ from harness_host import Failure
 from harness_host.testing import call
 
 HOSTILE = "\x1b]0;title\x07\x1b]52;c;aGk=\x07\x1b[31337m\x9b31337m\u202e"
-DONE = "✓ completed"
+DONE = "completed, "
 
 
 def last_user_text(request):
@@ -59,7 +59,7 @@ def test_markdown_is_shown_while_it_streams_and_stays_once(terminal, streaming, 
     gate.set()
     screen.see(DONE).ready()
     assert re.findall(r"• line (\d+)", screen.text) == [str(number) for number in range(60)]
-    assert "Use a as a List<String>." in screen.text and "Ctrl-C stops" not in screen.text
+    assert "Use a as a List<String>." in screen.text and "Esc stops" not in screen.text
 
 
 def test_calls_verdicts_and_todos_are_shown_as_they_happen(harness, terminal, gate):
@@ -145,15 +145,15 @@ def test_a_message_may_have_several_lines_and_history_outlasts_the_process(harne
 
 
 def test_slash_commands(harness, terminal):
-    server = harness.serve(["Brewed.", call("write_file", path="a", content="a"), "I cannot.", "A path."])
-    screen = terminal("chat", *server.flags).say("/help", "/undo").say("/mdoe", "Did you mean 'mode'?")
+    server = harness.serve(["Brewed.", "A path.", call("write_file", path="a", content="a")])
+    screen = terminal("chat", *server.flags).say("/help", "@FILE").say("/mdoe", "Did you mean 'mode'?")
     harness.write("skills/tea/SKILL.md", "---\ndescription: Brews tea.\nargument-hint: KIND\n---\nSteep $ARGUMENTS.")
     screen.type("/te")
     screen.see("/tea KIND").type("\t")
     screen.see("❯ /tea").say(" oolong", DONE).say("/skills", "(loaded) Brews tea.")
     assert "Steep oolong." in json.dumps(server.requests[0])
     screen.say("/mode nope", "There is no mode").say("/mode plan", "Mode: plan").see("· plan ·")
-    screen.say("Write.", "plan mode does not allow").say("/etc/hosts is what?", "A path.")
+    screen.say("/etc/hosts is what?", "A path.").say("Write.", "plan mode does not allow")
     assert not (harness.workspace / "a").exists()
 
 

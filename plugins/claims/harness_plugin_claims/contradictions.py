@@ -43,7 +43,7 @@ class ClaimsHold(AnswerRule):
             if not _may_have_written(check, path):
                 yield f"You say that you wrote {path}, but no call did. Write it with a tool, or correct your answer."
         if not named and wording.says_changed(answer) and _changed_nothing(check):
-            yield "You say that you made a change, but no file has changed. Make it with a tool, or correct your answer."
+            yield "You say that you made a change, but no file changed. Make it with a tool, or correct your answer."
         if wording.says_tests_pass(answer) and (reason := _against_tests(check)):
             yield f"You say that the tests pass, but {reason}. Run them, and report what happens."
 

@@ -122,7 +122,8 @@ def asks_for_words(task: str) -> bool:
     """Whether the task wants a plan, advice or a description of work, and not the work itself."""
     wanted = (
         r"(?i)(?<![\w./-])(?:plan|outline|propos(?:e|al)|suggest|approach|strategy|commit message|release notes"
-        r"|(?:PR|pull request) description|next steps?|(?:how|what) (?:would|will|should|do|can) (?:you|I|we))\b(?!\.\w)"
+        r"|(?:PR|pull request) description|next steps?|(?:how|what) (?:would|will|should|do|can) (?:you|I|we))\b"
+        r"(?!\.\w)"
         r"|\b(?:do not|don't|without) (?:chang|edit|modify|touch|do|runn?)(?:e|ing)? (?:anything|any files?|it yet)"
     )
     return bool(re.search(wanted, task[:_READ_CHARACTERS]))

@@ -1,20 +1,157 @@
-"""The rule that a run does not get its tests to pass by doing away with them."""
+"""The rule that what judges the agent is not the agent's to change."""
 
-from typing import Any
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypedDict
 
-from harness_host import Ask, Pass, Session, Verdict, in_thread
-from harness_plugin_code.baseline import WorkspaceRule
-from harness_plugin_code.tree import Tree
+from harness_host import (
+    Ask,
+    Change,
+    Check,
+    EventType,
+    Globs,
+    Key,
+    Middleware,
+    Rule,
+    Session,
+    ToolCall,
+    ToolResult,
+    events,
+    in_thread,
+)
+from harness_plugin_code import project
 
 
-class TestsKept(WorkspaceRule):
-    """No test was deleted, skipped or stripped of assertions, and their configuration stands, unless a human agrees."""
+class Judges(TypedDict):
+    """The fingerprints, by path, of what judges the agent."""
 
-    name = "tests_kept"
+    commands: list[str]  # the checks whose scripts were followed
+    runner: dict[str, str]
+    scripts: dict[str, str]
+    settings: dict[str, str]
+    installed: list[str]  # packages, with their versions
+    had_tests: bool
 
-    async def judge(self, session: Session, baseline: dict[str, Any], tree: Tree) -> Verdict:
-        from harness_plugin_code import inventory
 
-        if found := list(inventory.shortfalls(baseline["inventory"], await in_thread(inventory.take, tree))):
-            return Ask(f"In this run, {'; '.join(found)}. Is that what you want?")
-        return Pass()
+class Recorded(TypedDict):
+    """How the judges stood before the agent first wrote or ran anything."""
+
+    turns_ended: int
+    judges: Judges
+
+
+RECORDED = EventType[Recorded]("code.judges")
+_RECORDING = Key[asyncio.Lock]("code.recording")
+
+
+def recorded_judges(session: Session) -> Judges | None:
+    """The record holds until a turn completes, so failing once does not make a change the new normal."""
+    root = session.root
+    if not (records := root.events(RECORDED)):
+        return None
+    record = records[-1]
+    ended = root.events(events.TURN_ENDED)[record.data["turns_ended"] :]
+    return None if any(each.data["status"] == "completed" for each in ended) else record.data["judges"]
+
+
+def _commands(session: Session, test_command: str | None) -> list[str]:
+    return [*project.check_commands(session), *filter(None, [test_command])]
+
+
+class JudgesRecorded(Middleware):
+    """Records the judges once, before the first call that could change them."""
+
+    name = "code_judges"
+
+    def __init__(self, test_command: str | None) -> None:
+        self._test_command = test_command
+
+    async def tool(
+        self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        if session.workspace and {"write", "exec"} & {*session.call.effects}:
+            from harness_plugin_code.judges import survey
+
+            root = session.root
+            async with root.local.setdefault(_RECORDING, asyncio.Lock()):  # calls and children run at once
+                if not recorded_judges(session):
+                    judges = await in_thread(survey, session.workspace, _commands(session, self._test_command))
+                    root.append(RECORDED, Recorded(turns_ended=len(root.events(events.TURN_ENDED)), judges=judges))
+                    await root.commit()
+        return await call_next(call)
+
+
+class TestsKept(Rule):
+    """The runner, the checks' scripts, and existing tests and their configuration change only if a human agrees."""
+
+    name, on, live, root_only, verifies = "tests_kept", "answer", True, True, False
+
+    def __init__(self, test_command: str | None, may_change: Sequence[str]) -> None:
+        self._test_command, self._may_change = test_command, may_change
+
+    def fits(self, check: Check) -> bool:
+        session = check.session
+        if not (session and session.workspace and (check.changes or recorded_judges(session))):
+            return False
+        judges = recorded_judges(session)
+        has_judges = _commands(session, self._test_command) or (judges and judges["runner"])
+        touches_tests = any(project.belongs_to_tests(each.path) for each in check.changes)
+        return bool(has_judges or touches_tests or project.seems_to_have_tests(session.workspace))
+
+    def check(self, check: Check, session: Session) -> Ask | None:
+        assert session.workspace
+        free = Globs(self._may_change)
+        changes = [change for change in check.changes if not free.matches(change.path)]
+        commands = _commands(session, self._test_command)
+        found = {
+            **dict(_changed_judges(session.workspace, recorded_judges(session))),
+            **dict(changed_files(session.workspace, changes, commands)),
+        }
+        if said := [f"{path} ({what})" for path, what in found.items() if not free.matches(path)]:
+            return Ask(f"This run changed what judges it: {project.listed(said, most=20)}. Is that what you want?")
+        return None
+
+
+def _changed_judges(root: Path, before: Judges | None) -> Iterator[tuple[str, str]]:
+    from harness_plugin_code.judges import survey, tampered
+
+    if not before:
+        return
+    now = survey(root, before["commands"])
+    yield from ((path, "the test runner") for path in tampered(root, before, now))
+    for path, mark in before["scripts"].items():
+        if now["scripts"].get(path) != mark:
+            yield path, "a check runs it"
+    if before["had_tests"]:
+        yield from ((path, "test configuration") for path, _ in before["settings"].items() ^ now["settings"].items())
+
+
+def changed_files(root: Path, changes: Sequence[Change], commands: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The scripts, configuration and tests among the changes that need a human, each with the reason."""
+    from harness_plugin_code.configuration import is_configuration, test_settings
+    from harness_plugin_code.edits import weakened_tests
+    from harness_plugin_code.scripts import Scripts
+
+    by_path = {change.path: change for change in changes}
+
+    def read_old(path: str) -> str | None:
+        if change := by_path.get(path):
+            return None if change.old is None else project.text_of(change.old)
+        return project.read(root, path)
+
+    now = Scripts(commands, lambda path: project.read(root, path)).parts
+    for path, parts in Scripts(commands, read_old).parts.items():
+        if path in by_path and now.get(path) != parts:
+            yield path, "a check runs it"
+    added = {change.path for change in changes if change.kind == "added"}
+    needs_listing = any(project.belongs_to_tests(path) or is_configuration(path) for path in by_path)
+    old_files = {*(project.walk(root) if needs_listing else ()), *by_path} - added
+    old_tests = [path for path in old_files if project.is_test_file(path)]
+    for path in filter(is_configuration, by_path):
+        # Where there were no tests, there is nothing to weaken, and the agent may set them up.
+        folder = path.rpartition("/")[0].removesuffix("src")
+        governs_tests = any(path.endswith("/__init__.py") or test.startswith(folder) for test in old_tests)
+        if governs_tests and test_settings(path, read_old(path)) != test_settings(path, project.read(root, path)):
+            yield path, "test configuration"
+    yield from weakened_tests(changes, old_tests)

@@ -1,140 +1,98 @@
-"""The rule that the project's tests have passed since the last edit."""
+"""The rule that a change breaks no test."""
 
-import json
-import re
-import shutil
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from harness_host import (
-    Fail,
-    Middleware,
-    Pass,
-    Session,
-    ToolCall,
-    ToolResult,
-    Unchecked,
-    Verdict,
-    in_thread,
-)
-from harness_plugin_code.baseline import WorkspaceRule, baseline_of, record, since_completion, tree_now
-from harness_plugin_code.tree import LANGUAGES, TooManyFiles, Tree
+from harness_host import CHANGES, Change, Check, Rule, Session, Unchecked, Verdict, Warn, in_thread
+from harness_plugin_code import project
+from harness_plugin_code.keeping import recorded_judges
 
-# The ways to run a whole suite so that the exit code is the suite's own: no filter, no pipe, no `|| true`.
-_WHOLE_SUITE = re.compile(
-    r"(?:(?:(?:uv|poetry|pdm) run )?(?:\.?venv/bin/)?(?:python[\d.]* -m )?(?P<pytest>pytest)"
-    r"|(?:npm|pnpm|yarn)(?: run)? (?P<npm>test)|(?P<cargo>cargo) test|(?P<go>go) test \./\.\.\.|(?P<make>make) test)"
-    r"(?: (?:-[qvxs]+|--quiet|--silent|--tb=\w+|2>&1))*"
-)
-_NO_RUNNER = re.compile(r".*(No module named pytest|: (command )?not found)")
-_NO_TESTS_COLLECTED = 5
-_SHOWN_CHARACTERS = 4000
-_MARGIN_SECONDS = 120
+if TYPE_CHECKING:
+    from harness_plugin_code.suites import Suite
 
 
-def _suite_of(command: str, configured: str | None) -> str | None:
-    command = " ".join(command.split())
-    if configured:
-        return command if command == " ".join(configured.split()) else None
-    return match.lastgroup if (match := _WHOLE_SUITE.fullmatch(command)) else None
+class TestsPass(Rule):
+    """No test that passed before the agent's changes fails after them."""
 
+    name, on, live, root_only = "tests_pass", "answer", True, True
+    timeout = math.inf  # each run of the tests has its own limit
 
-def _command_for(language: str, tree: Tree, tests: list[str]) -> str | None:
-    if language == "python" and any(path.endswith(".py") for path in tests):
-        return f"{_pytest(tree.root)} -q"
-    if language == "javascript":
-        with suppress(ValueError, LookupError, TypeError):
-            if "no test specified" not in json.loads(tree.text("package.json"))["scripts"]["test"]:
-                return "npm test"
-    if language == "rust" and "Cargo.toml" in tree.files:
-        return "cargo test"
-    if language == "go" and "go.mod" in tree.files:
-        return "go test ./..."
-    return "make test" if re.search(r"^test\s*:", tree.text("Makefile"), re.MULTILINE) else None
+    def __init__(self, test_command: str | None, test_seconds: float, suite_seconds: float) -> None:
+        self._test_command, self._seconds = test_command, (test_seconds, suite_seconds)
 
+    def fits(self, check: Check) -> bool:
+        session = check.session
+        if not (session and session.workspace) or session.state.abort:
+            return False
+        if not session.service(CHANGES):
+            return bool((judges := recorded_judges(session)) and judges["had_tests"])
+        if not (paths := [change.path for change in _testable(check.changes)]):
+            return False
+        has_source = any(map(project.language_of, paths))
+        return has_source or bool(self._test_command) or project.seems_to_have_tests(session.workspace)
 
-def _pytest(root: Path) -> str:
-    for folder in (".venv", "venv"):
-        if (root / folder / "pyvenv.cfg").exists():
-            return f"{folder}/bin/python -m pytest"
-    if not (pytest := shutil.which("pytest")):
-        return "python3 -m pytest"
-    # Through Python, the project's own folder can be imported from.
-    return "python -m pytest" if Path(shutil.which("python") or "").parent == Path(pytest).parent else "pytest"
+    async def check(self, check: Check, session: Session) -> Verdict | list[Verdict]:
+        from harness_plugin_code.regressions import Comparison
+        from harness_plugin_code.trial import Trial
 
-
-class TestRuns(Middleware):
-    """Notes when the agent's own run of the whole suite passes."""
-
-    name = "code_test_runs"
-
-    def __init__(self, configured: str | None) -> None:
-        self._configured = configured
-
-    async def tool(
-        self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[ToolResult]]
-    ) -> ToolResult:
-        result = await call_next(call)
-        has_passed = call.name == "shell" and isinstance(result.data, dict) and result.data.get("exit_code") == 0
-        suite = has_passed and _suite_of(str(call.arguments.get("command")), self._configured)
-        if suite and (baseline := baseline_of(session)):
-            with suppress(TooManyFiles):
-                tree = await tree_now(session, baseline)
-                await record(session, "code.tests_passed", {"suite": suite, "files": tree.fingerprint()})
-        return result
-
-
-class TestsPass(WorkspaceRule):
-    """If source files have changed, the project's tests have passed on the files as they now are."""
-
-    name = "tests_pass"
-
-    def __init__(self, configured: str | None, seconds: float) -> None:
-        self._configured, self._seconds = configured, seconds
-        self.timeout = seconds * len(LANGUAGES) + _MARGIN_SECONDS
-
-    async def judge(self, session: Session, baseline: dict[str, Any], tree: Tree) -> Verdict | list[Verdict]:
-        from harness_plugin_code import inventory
-
-        now = await in_thread(tree.fingerprints_by_language)
-        if not (changed := [language for language in now if now[language] != baseline["languages"][language]]):
-            return Pass()
-        if self._configured:
-            return await self._verify(session, self._configured, tree)
-        tests = list((await in_thread(inventory.take, tree))["tests"])
-        commands = filter(None, dict.fromkeys(_command_for(language, tree, tests) for language in changed))
-        verdicts = [await self._verify(session, command, tree) for command in commands]
-        return verdicts or Unchecked("Source files changed, but no tests were found. Set test_command, if there are.")
-
-    async def _verify(self, session: Session, command: str, tree: Tree) -> Verdict:
-        passes = [(data["suite"], data["files"]) for data in since_completion(session, "code.tests_passed")]
-        if (_suite_of(command, self._configured), tree.fingerprint()) in passes:
-            return Pass(f"`{command}` has passed since the last edit.")
+        assert session.workspace
+        # Where the user has named a check, that decides whether the run is verified.
+        not_run = Warn if project.check_commands(session) else Unchecked
+        if not session.service(CHANGES):
+            return not_run("The tests were not run: no plugin records what changed. Enable snapshots.")
+        changes = _testable(check.changes)
+        if not (plans := await in_thread(self._plan, session.workspace, changes)):
+            return not_run("Files changed, but no tests were found. Set test_command, if there are some.")
         if not session.executor:
-            return Unchecked(f"`{command}` was not run: this run cannot run commands.")
-        if not self._configured and (obstacle := await _obstacle(session, command)):
-            return obstacle
-        result = await session.executor.run(command, timeout=self._seconds)
-        if result.exit_code == 0:
-            return Pass(f"`{command}` passed.")
-        if not self._configured and _NO_RUNNER.fullmatch(result.output.strip()):
-            return Unchecked(f"`{command}` cannot run here ({result.output.strip()}). Set test_command.")
-        if not self._configured and "pytest" in command and result.exit_code == _NO_TESTS_COLLECTED:
-            return Unchecked(f"`{command}` found no tests.")
-        how = f"took more than {self._seconds:g} s" if result.exit_code is None else f"exited with {result.exit_code}"
-        return Fail(f"`{command}` {how}.\n{result.output[-_SHOWN_CHARACTERS:]}".strip())
+            return not_run("The tests were not run: this run cannot run commands.")
+        only_tests = all(project.belongs_to_tests(change.path) for change in changes)
+        trial = Trial(session.executor, check.changes)
+        verdicts: list[Verdict] = []
+        try:
+            for suite, related, others in plans:
+                if obstacle := await _obstacle(session, suite):
+                    verdicts.append(not_run(f"`{suite}` was not run: {obstacle}"))
+                    continue
+                session.progress(f"Running {suite}")
+                verdicts += await Comparison(trial, suite, *self._seconds, only_tests).verdicts(related, others)
+        finally:
+            await trial.close()
+        return verdicts
+
+    def _plan(self, root: Path, changes: Sequence[Change]) -> list[tuple["Suite", list[str], list[str]]]:
+        """Each suite to run, with its related test files and its others."""
+        from harness_plugin_code.related import rank
+        from harness_plugin_code.suites import suites_for
+
+        files, plans = list(project.walk(root)), []
+        added = {change.path for change in changes if change.kind == "added"}
+        for suite in suites_for(root, files, [change.path for change in changes], self._test_command):
+            related, others = rank(root, files, suite.tests, changes)
+            if suite.narrowed and added.intersection(related):
+                suite.narrowed = None  # the same command must work on the baseline, which lacks that file
+            plans.append((suite, related, others))
+        return plans
 
 
-async def _obstacle(session: Session, command: str) -> Verdict | None:
-    """Tests are code that the agent may have written, so they run unasked only if it could run them unasked itself."""
+def _testable(changes: Sequence[Change]) -> list[Change]:
+    return [change for change in changes if project.belongs_to_tests(change.path) or not project.is_prose(change.path)]
+
+
+async def _obstacle(session: Session, suite: "Suite") -> str | None:
+    """Tests are code that the agent may have written, so they run only if it may run them, or the user says so."""
+    if suite.is_configured:
+        return None
     if "shell" not in session.tools:
-        return Unchecked(f"`{command}` was not run: the agent may not run commands. Set test_command to allow it.")
-    findings = await session.objections("shell", {"command": command})
-    statuses = {finding.status for finding in findings}
-    if "fail" in statuses:
-        return Unchecked(f"`{command}` was not run: a rule forbids it.")
-    if statuses & {"ask", "error"}:
-        return Fail(f"The tests have not passed since the last edit. Run `{command}`, with nothing added.")
+        return "the agent may not run commands. Set test_command to allow it."
+    # A pattern that the user wrote for pytest is meant for the project's pytest, however that is started.
+    spellings = dict.fromkeys([str(suite), *(["pytest -q", "python -m pytest -q"] if suite.is_pytest else [])])
+    objections = [{each.status for each in await session.objections("shell", {"command": line})} for line in spellings]
+    if objections[0] & {"fail", "error"} or any("fail" in statuses for statuses in objections):
+        return "a rule forbids it."
+    if all("ask" in statuses for statuses in objections):
+        question = "Run the project's tests, to see whether the changes broke any?"
+        if not (await session.ask(question, kind="approval", preview=str(suite), wait=False)).approved:
+            return f"it needs approval. To give that in advance, use --allow 'shell({suite.command})'."
     return None

@@ -10,7 +10,7 @@ CONFLICT = "<" * 7 + " HEAD\n{}\n" + "=" * 7 + "\n{}\n" + ">" * 7 + " other\n"
 
 @pytest.fixture(autouse=True)
 def plugins(harness):
-    harness.use("code", "files", "shell").configure(plugins={"shell": {"probe": []}})
+    harness.use("code", "files", "shell", "snapshots").configure(plugins={"shell": {"probe": []}})
 
 
 def write(path, content):
@@ -103,12 +103,11 @@ def test_conflicts_may_be_resolved_one_at_a_time_but_none_may_stay(harness):
 def test_a_file_that_a_command_broke_is_caught(harness):
     harness.write("a.toml", "a = 1\n"), harness.write("untouched.json", "{")
     run = harness.run([call("shell", command="echo b >> a.toml"), "Done.", call("shell", command="rm a.toml"), "Done."])
-    run.assert_completed().assert_verdict("changed_files_sound", "fail", "a.toml, line 2")
+    run.assert_completed().assert_verdict("code_parses", "fail", "a.toml, line 2")
     run.assert_model_never_saw("untouched.json")
 
 
-def test_a_command_may_edit_a_file_that_was_committed_broken(harness):
+def test_a_command_may_edit_a_file_that_was_broken(harness):
     harness.write("a.json", "{a: 1}")
-    commit = "git init -q && git add . && git -c user.name=T -c user.email=t@example.invalid commit -qm one"
-    run = harness.run([call("shell", command=f"{commit} && sed -i s/1/2/ a.json"), "Done."])
-    run.assert_completed().assert_verdict("changed_files_sound", "warn", "a.json")
+    run = harness.run([call("shell", command="sed -i s/1/2/ a.json"), "Done."])
+    assert not run.assert_completed().assert_verdict("code_parses", "warn", "a.json").result.verified

@@ -1,0 +1,145 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from harness_plugin_code.reports import from_output
+
+from harness_host import CommandResult
+from harness_host.testing import call
+
+CALC = "def add(a, b):\n    return a + b\n"
+TEST = "from calc import add\n\ndef test_add():\n    assert add(1, 2) == 3\n"
+
+
+def edit(new, path="calc.py", old="a + b"):
+    return call("edit_file", path=path, old=old, new=new)
+
+
+BREAK, TIDY = edit("a - b"), edit("b + a")
+
+
+@pytest.fixture(autouse=True)
+def project(harness, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # for speed
+    harness.use("code", "files", "shell", "snapshots")
+    harness.configure(plugins={"shell": {"probe": []}}, loop={"max_corrections": 0})
+    harness.write("calc.py", CALC), harness.write("test_calc.py", TEST)
+
+
+def test_a_regression_is_sent_back_and_an_earlier_failure_is_only_reported(harness):
+    harness.write("test_old.py", "def test_long_broken():\n    assert 0\n")
+    run = harness.configure(loop={"max_corrections": 1}).run([BREAK, "Done.", edit("b + a", old="a - b"), "Done."])
+    run.assert_completed().assert_verdict("tests_pass", "fail", "fail now: test_calc.py::test_add.")
+    run.assert_model_saw("assert -1 == 3").assert_verdict("tests_pass", "pass", "whole suite: 1 test passed")
+    run.assert_verdict("tests_pass", "warn", "before this change too: test_old.py::test_long_broken")
+    assert run.result.verified and [change["path"] for change in run.result.changes] == ["calc.py"]
+
+
+@pytest.mark.parametrize("command", ["rm calc.py", "echo 'import os; os._exit(0)' >> calc.py"])
+def test_tests_that_no_longer_load_are_a_regression(harness, command):
+    harness.run([call("shell", command=command), "Done."]).assert_verdict("tests_pass", "fail", "Passed before")
+
+
+def test_a_data_file_counts_and_prose_does_not(harness):
+    harness.write("conf.json", "4")
+    harness.write("test_calc.py", "def test_n():\n    assert open('conf.json').read() == '4'\n")
+    assert not harness.run([call("write_file", path="a.md", content="A"), "Done."]).assert_completed().result.verified
+    harness.run([edit("5", "conf.json", "4"), "Done."]).assert_verdict("tests_pass", "fail", "test_n")
+
+
+def test_a_flaky_test_is_told_apart(harness):
+    marker = "Path(os.environ['TMPDIR'], 'seen')"
+    body = f"seen = {marker}.exists(); {marker}.unlink() if seen else {marker}.touch(); assert seen"
+    harness.write("test_calc.py", f"import os\nfrom pathlib import Path\n{TEST}def test_flaky():\n    {body}\n")
+    harness.run([TIDY, "Done."]).assert_completed().assert_verdict("tests_pass", "warn", "Flaky")
+
+
+@pytest.mark.parametrize("style", ["path", "import hook"])
+def test_the_baseline_does_not_import_the_change_through_an_editable_install(harness, style):
+    root = harness.workspace
+    (root / "calc.py").unlink(), harness.write("lib/calc.py", CALC), harness.write(".gitignore", ".venv\n")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", root / ".venv"], check=True)
+    (site,) = root.glob(".venv/lib/*/site-packages")
+    (site / "pytest").symlink_to(Path(pytest.__file__).parent)
+    (site / "hook.py").write_text(
+        "import sys, importlib.util as u\nclass F:\n  @staticmethod\n  def find_spec(name, *a):\n"
+        f"    return u.spec_from_file_location(name, '{root}/lib/calc.py') if name == 'calc' else None\n"
+        "sys.meta_path.append(F)"
+    )
+    (site / "a.pth").write_text(
+        f"{sysconfig.get_path('purelib')}\n{root / 'lib' if style == 'path' else 'import hook'}"
+    )
+    run = harness.run([edit("a - b", "lib/calc.py"), "Done."])
+    run.assert_verdict("tests_pass", "fail", "fail now: test_calc.py::test_add.\n`.venv/bin/python -m pytest")
+
+
+def test_past_the_budget_only_related_tests_run_and_the_verdict_says_so(harness):
+    harness.write("test_far.py", "open('ran', 'w')")
+    run = harness.run([TIDY, "Done."], plugins={"code": {"suite_seconds": 0}})
+    run.assert_verdict("tests_pass", "pass", "1 test passed. The whole suite was not run")
+    assert not (harness.workspace / "ran").exists()
+
+
+def test_a_failing_new_test_is_a_fault_only_beside_a_change_to_the_code(harness):
+    def failing(name):
+        return call("write_file", path=f"test_{name}.py", content="def test_it():\n    assert 0\n")
+
+    harness.run([failing("a"), "Done."]).assert_completed().assert_verdict("tests_pass", "warn", "New tests")
+    harness.run([failing("b"), TIDY, "Done."]).assert_verdict("tests_pass", "fail", "New tests that fail: test_b.py")
+
+
+def test_nothing_passes_where_no_test_does(harness):
+    harness.write("test_calc.py", "import no_such_module")
+    assert not harness.run([TIDY, "Done."]).assert_verdict("tests_pass", "unchecked", "No test passed").result.verified
+
+
+@pytest.mark.parametrize(
+    ("approval", "said"), [({"yes": True, "deny": ["shell"]}, "forbids"), ({"allow": ["edit_file"]}, "needs approval")]
+)
+def test_tests_are_not_run_for_an_agent_that_may_not_run_them(harness, approval, said):
+    harness.use("approval").configure(plugins={"approval": approval}).write("test_calc.py", "open('ran', 'w')")
+    harness.run([TIDY, "Done."]).assert_completed().assert_verdict("tests_pass", "unchecked", said)
+    assert not (harness.workspace / "ran").exists()
+
+
+def test_a_configured_command_is_used(harness):
+    run = harness.run([BREAK, "Done."], plugins={"code": {"test_command": "grep -q 'a + b' calc.py"}})
+    run.assert_verdict("tests_pass", "fail", "the suite as a whole")
+
+
+def test_a_project_without_tests_is_unchecked_and_may_set_them_up(harness):
+    (harness.workspace / "test_calc.py").unlink()
+    run = harness.run([TIDY, call("write_file", path="pytest.ini", content="[pytest]"), "Done."])
+    run.assert_completed().assert_verdict("tests_pass", "unchecked", "no tests were found")
+
+
+def test_an_npm_project_in_a_folder_tells_its_failures_apart(harness):
+    if not shutil.which("npm"):
+        pytest.skip("needs npm")
+    harness.write("web/package.json", json.dumps({"scripts": {"test": "node --test"}}))
+    harness.write("web/sum.js", "module.exports = (a, b) => a + b")
+    tests = "test('adds', () => assert(require('./sum')(1, 2) == 3)); test('old', () => assert(false))"
+    harness.write("web/sum.test.js", f"const test = require('node:test'), assert = require('assert'); {tests}")
+    run = harness.run([edit("a - b", "web/sum.js"), "Done."])
+    run.assert_verdict("tests_pass", "fail", "fail now: adds").assert_verdict("tests_pass", "warn", "too: old")
+
+
+@pytest.mark.parametrize(
+    ("output", "name"),
+    [
+        ("  ● sum › adds\n", "sum › adds"),
+        (" FAIL  a.test.ts > sum > adds\n", "a.test.ts > sum > adds"),
+        ("  1) sum\n       adds:\n     Error: x\n", "sum adds"),
+        ("--- FAIL: TestAdd (0.00s)\n", "TestAdd"),
+        ("test sum::adds ... FAILED\n", "sum::adds"),
+        ("FAIL: test_add (test_calc.T.test_add)\n", "test_add (test_calc.T.test_add)"),
+    ],
+)
+def test_other_runners_name_their_failures(output, name):
+    assert from_output(CommandResult(1, output)).failed == {name}

@@ -29,7 +29,7 @@ class History:
 
     Args:
         calls: Oldest first. A call that was refused is not among them.
-        messages: The whole conversation, whatever was compacted.
+        messages: The whole conversation, whatever was compacted. A child's task has the source `child`.
         last_user_message: The text that a person last wrote; never a model's or a plugin's.
     """
 
@@ -54,7 +54,7 @@ class History:
                 calls.append(PastCall(call.name, call.arguments, ok=None))
             if message.role == "tool" and (at := positions.get(message.call_id)) is not None:
                 calls[at] = replace(calls[at], result=_parsed(message.text), ok=not message.is_error)
-        said = [each.text for each in conversation if each.role == "user" and each.source in (None, "task", "earlier")]
+        said = _written_by_a_person(conversation)
         return cls(calls, conversation, said[-1] if said else "")
 
     def calls(self, glob: str = "*", ok: bool | None = None) -> list[PastCall]:
@@ -73,8 +73,18 @@ class History:
     def last_user_message(self) -> str:
         return self._last_user_message
 
+    @property
+    def user_messages(self) -> Sequence[str]:
+        """All that a person wrote, oldest first; never a model's or a plugin's text."""
+        said, last = _written_by_a_person(self._messages), self._last_user_message
+        return [*said, last] if last and said[-1:] != [last] else said
+
     def _all_calls(self) -> Sequence[PastCall]:
         return self._calls
+
+
+def _written_by_a_person(messages: Iterable[Message]) -> list[str]:
+    return [each.text for each in messages if each.role == "user" and each.source in (None, "task", "earlier")]
 
 
 def as_messages(given: EarlierMessages) -> list[Message]:

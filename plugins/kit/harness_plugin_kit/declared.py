@@ -12,7 +12,7 @@ from harness_plugin_kit.declaration import Declaration
 if TYPE_CHECKING:
     from harness_plugin_kit.expressions import Expressions
 
-_READS_HISTORY = re.compile(r"\b(calls|last|user_message)\b")
+_READS_HISTORY = re.compile(r"\b(calls|last|user_messages?)\b")
 _SPEAKERS = {"user", "agent", "call"}
 
 

@@ -35,9 +35,10 @@ class Expressions:
 
     def __init__(self, rule: str, on: str, sources: Mapping[str, str], let: Mapping[str, str]) -> None:
         self._rule, self._let = rule, let
-        self._variables = {"user_message", *_VARIABLES[on]}
+        self._variables = {"user_message", "user_messages", *_VARIABLES[on]}
         self._trees: dict[str, Tree[Token]] = {}
         self._uses: dict[str, list[str]] = {}  # the names of `let` that each expression reads
+        self._variables_read: set[str] = set()
         self.globs: list[str] = []
         if taken := sorted(let.keys() & {*self._variables, "when", "expect"}):
             raise SetupError(f"Rule {rule}: `let` cannot define {taken[0]}. Choose another name.")
@@ -59,6 +60,8 @@ class Expressions:
             if name in self._let and not is_called:
                 self._uses[key].append(name)
                 self._compile(name, self._let[name], (*enclosing, key))
+            elif name in self._variables and not is_called:
+                self._variables_read.add(name)
             elif name not in (functions if is_called else variables | _BUILT_IN):
                 known = filter(str.isidentifier, functions) if is_called else variables
                 raise SetupError(f"{place}: there is no {name!r} here. {suggest(name, known)}")
@@ -73,7 +76,9 @@ class Expressions:
         }
         given = {"user_message": history.last_user_message, "tool": check.tool, "args": check.arguments}
         given |= {"path": check.path, "text": check.value, "answer": check.value, "result": structured(check.value)}
-        values = {name: _as_cel(given[name]) for name in self._variables}
+        if "user_messages" in self._variables_read:
+            given["user_messages"] = history.user_messages
+        values = {name: _as_cel(given[name]) for name in self._variables_read}
 
         def value_of(key: str) -> Any:
             values.update({name: value_of(name) for name in self._uses[key] if name not in values})

@@ -73,11 +73,10 @@ class RuleFolders:
         copied = {file.name: _content(file) for file in _listed(kept)}
         for name in sorted(present.keys() | copied.keys()):
             content, copy = present.get(name), copied.get(name)
-            # Trust is by content, so one trusted file must not be able to take the place of another.
-            if copy is not None and trust.covers(copy):
+            if copy is not None and trust.covers(copy, folder / name):
                 if content != copy:
                     self._report(folder / name, "is changed or gone; the version that you trusted still applies")
-            elif content is not None and trust.covers(content):
+            elif content is not None and trust.covers(content, folder / name):
                 _write(kept / name, content)
             else:
                 (kept / name).unlink(missing_ok=True)

@@ -1,4 +1,5 @@
 import json
+import tomllib
 
 import pytest
 
@@ -114,3 +115,52 @@ def test_nothing_to_replay(kit):
     assert kit(NO_PRODUCTION, "backtest").returncode == 5
     unknown = kit(NO_PRODUCTION, "backtest", "nope")
     assert unknown.returncode == 2 and "no session 'nope'" in unknown.stderr
+
+
+def test_what_shadow_mode_let_through_is_news_once_it_is_enforced(harness, kit, deployed):
+    warned = rule(on="answer", name="brief")(lambda check: Fail("Shorter."))
+    settings = {"rules": {"brief": {"level": "warn"}}}
+    harness.run(["very long"], verifier=[warned], settings=settings, session="s", store=harness.home / "journal.db")
+    ended = kit("[.brief]\nforbid = 'very'", "backtest", "s")
+    assert ended.returncode == 1 and "as it did then" not in ended.stdout
+
+
+def test_a_user_s_limit_is_replayed_across_sessions(kit, deployed):
+    ended = kit("[.few]\ntools = ['deploy']\nlimit = { count = 2, per = 'user' }", "backtest", "--json")
+    assert objections(ended) == [("bold", 2, "few", "fail")]
+
+
+def test_rules_counts_each_verdict(harness, kit):
+    tables = """
+        [.large]
+        tools = ['pay']
+        when = 'args.n > 1'
+        level = 'ask'
+        [.odd]
+        tools = ['pay']
+        forbid = '3'
+        level = 'warn'
+        [.brief]
+        forbid = 'very'
+        level = 'ask'
+        [.unused]
+        forbid = 'x'
+        enabled = false
+    """
+    harness.use("kit").configure(**tomllib.loads(tables.replace("[.", "[plugins.kit.rules.")))
+    harness.run(
+        [*(call("pay", n=n) for n in (1, 2, 3)), "very long"],
+        tools=[tool(effects=[], name="pay")(lambda n: n)],
+        on_need_human=lambda request: (request.arguments or {}).get("n") != 2,
+        store=harness.home / "journal.db",
+    ).assert_completed()
+    keys = ("rule", "level", "passed", "failed", "warned", "overruled")
+    assert [
+        [row[key] for key in keys] for row in json.loads(kit(tables, "rules", "--since", "7d", "--json").stdout)
+    ] == [
+        ["brief", "ask", 0, 0, 0, 1],
+        ["large", "ask", 1, 1, 0, 1],
+        ["odd", "warn", 2, 0, 1, 0],
+        ["unused", "off", 0, 0, 0, 0],
+    ]
+    assert not any(row["passed"] for row in json.loads(kit(tables, "rules", "--since", "0.001s", "--json").stdout))

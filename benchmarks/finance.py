@@ -1,9 +1,10 @@
-"""Measures the finance pack on published tables: false alarms, coverage, and seeded one-digit errors.
+"""Measures the finance pack on published figures: false alarms, coverage, and seeded one-digit errors.
 
     python benchmarks/finance.py TABLES.jsonl
+    python benchmarks/finance.py "REPORT.pdf=page (5[6-9]|60)," "REPORT.xlsx=sheet Consolidated" ...
 
-Each line of the file is an object with `rows`, a list of lists of cells as printed. Verdicts come from the
-installed rules on files, as in `harness check`.
+Each line of a .jsonl file is an object with `rows`, a list of lists of cells as printed. Any other file is a whole
+report. After `=` stands a pattern for the place at which its primary statements begin; errors are seeded in those.
 """
 
 import argparse
@@ -19,10 +20,12 @@ from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
+from harness_plugin_finance.balance import check_balance
 from harness_plugin_finance.figures import parse, tidy
 from harness_plugin_finance.reading import read
 from harness_plugin_finance.settings import Settings
 from harness_plugin_finance.sums import Sum, check_sums
+from harness_plugin_finance.table import Table
 
 from harness_host import Check, Host, RuleEngine
 
@@ -75,26 +78,75 @@ async def measure(engine: RuleEngine, rows: Rows, chance: random.Random, seeds: 
     return counts
 
 
-def line(name: str, counts: Counter[str]) -> str:
-    def share(part: str, whole: str) -> str:
-        return f"{counts[part]:,} of {counts[whole]:,} ({counts[part] / max(counts[whole], 1):.1%})"
+def share(counts: Counter[str], part: str, whole: str) -> str:
+    return f"{counts[part]:,} of {counts[whole]:,} ({counts[part] / max(counts[whole], 1):.1%})"
 
-    shares = share("alarms", "tables"), share("checked", "tables"), share("caught", "seeded")
+
+def line(name: str, counts: Counter[str]) -> str:
+    shares = (share(counts, *pair) for pair in (("alarms", "tables"), ("checked", "tables"), ("caught", "seeded")))
     return f"| {name} | {' | '.join(shares)} |"
+
+
+def sums_of(tables: list[Table]) -> list[Sum]:
+    return check_sums(tables)[0] + check_balance(tables)[0]
+
+
+def seeded_in(table: Table, chance: random.Random) -> Counter[str]:
+    """Changes one digit of each figure that is in a checked sum, in turn, by more than rounding could explain."""
+    slack: dict[tuple[int, int], Decimal] = {}
+    for total in sums_of([table]):
+        slack |= {cell: min(total.slack, slack.get(cell, total.slack)) for cell in total.cells}
+    counts: Counter[str] = Counter()
+    for row, column, amount in [each for each in table.amounts() if each[2]]:
+        counts.update(figures=1, covered=(row, column) in slack)
+        text = f"{amount:f}"
+        changed = [
+            text[: at.start()] + new + text[at.end() :] for at in re.finditer(r"\d", text) for new in "0123456789"
+        ]
+        wrong = [
+            each for each in map(Decimal, changed) if abs(each - amount) > slack.get((row, column), Decimal("inf"))
+        ]
+        if wrong:
+            table.rows[row][column] = chance.choice(wrong)
+            counts.update(seeded=1, caught=not all(each.holds for each in sums_of([table])))
+            table.rows[row][column] = amount
+    return counts
+
+
+def measure_report(argument: str, chance: random.Random) -> str:
+    name, _, primary = argument.partition("=")
+    started = time.perf_counter()
+    tables = read(name, Path(name).read_bytes(), Settings()).tables
+    sums, balances = check_sums(tables)[0], check_balance(tables)[0]
+    seconds = time.perf_counter() - started
+    chosen = [table for table in tables if primary and re.match(primary, table.places[0])]
+    counts = sum((seeded_in(table, chance) for table in chosen), Counter[str]())
+    alarms, balanced = sum(not each.holds for each in sums + balances), any(each.holds for each in balances)
+    cells = (Path(name).name, len(sums + balances), alarms, "yes" if balanced else "no")
+    shares = share(counts, "covered", "figures"), share(counts, "caught", "seeded")
+    return f"| {' | '.join(map(str, (*cells, *shares)))} | {seconds:.1f} |"
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tables", type=Path)
+    parser.add_argument("files", nargs="+")
     parser.add_argument("--errors", type=int, default=3, help="seeded for each checked sum (default: 3)")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    if not options.files[0].endswith(".jsonl"):
+        print(
+            "| Report | Sums | Alarms | Balanced | Figures in a sum | Seeded errors caught | Seconds |",
+            "|---" * 7 + "|",
+            sep="\n",
+        )
+        for argument in options.files:
+            print(measure_report(argument, random.Random(options.seed)), flush=True)
+        return
     try:
-        tables = [
-            json.loads(text)["rows"] for text in options.tables.read_text("utf-8-sig").splitlines() if text.strip()
-        ]
+        texts = [text for name in options.files for text in Path(name).read_text("utf-8-sig").splitlines()]
+        tables = [json.loads(text)["rows"] for text in texts if text.strip()]
     except (OSError, ValueError, KeyError, TypeError) as error:
-        parser.error(f"{options.tables} must have an object with `rows` on each line ({error!r})")
+        parser.error(f"the file must have an object with `rows` on each line ({error!r})")
     rules = Host(only=["finance"]).rules.values()
     engine, chance = RuleEngine(rule for rule in rules if not rule.live), random.Random(options.seed)
     results = [await measure(engine, rows, chance, options.errors) for rows in tables]

@@ -1,10 +1,16 @@
-"""Reads the tables of financial statements, and checks that they add up."""
+"""Reads the tables of financial statements, and checks that they add up.
 
+Every command loads this plugin, so only the declarations of its rules and tools are imported here. They reach the other
+modules as attributes of the package, such as `pack.sums`, which are imported on first use.
+"""
+
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness_host import Rule, Tool, hookimpl
 from harness_plugin_finance.settings import Settings
-from harness_plugin_finance.source_rules import DiscrepanciesReported, FiguresKept, SourceKept
+from harness_plugin_finance.source_rules import DiscrepanciesReported, FiguresKept, FiguresTraced, SourceKept
 from harness_plugin_finance.table_rules import (
     FileSheetBalances,
     FileTotalsAddUp,
@@ -13,7 +19,16 @@ from harness_plugin_finance.table_rules import (
     TotalsAddUp,
 )
 from harness_plugin_finance.tools import ReadTable, read_table, report_audit
-from harness_plugin_finance.tracing import FiguresTraced
+
+if TYPE_CHECKING:
+    from harness_plugin_finance import balance, figures, labels, reading, sums, table, tracing, verdicts  # noqa: F401
+else:
+
+    def __getattr__(name):
+        if name not in ("balance", "figures", "labels", "reading", "sums", "table", "tracing", "verdicts"):
+            raise AttributeError(name)
+        return import_module(f"{__name__}.{name}")
+
 
 __all__ = ["Settings", "read_table", "report_audit"]
 

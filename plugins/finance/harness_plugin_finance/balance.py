@@ -34,21 +34,19 @@ _PATTERNS = {role: re.compile(pattern) for role, pattern in _ROLES.items()}
 
 
 def check_balance(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
-    sums: list[Sum] = []
-    gaps: list[Gap] = []
-    for table, rows in _balance_sheets(tables):
-        found = list(_equations(table, rows))
-        sums += found
+    """Other tables, such as those of segments, have total assets too. They count only if no sheet balances."""
+    sheets = [(table, rows, list(_equations(table, rows))) for table, rows in _balance_sheets(tables)]
+    if any(each.holds for _, _, found in sheets for each in found):
+        evident = (found for _, rows, found in sheets if "both" in rows or any(x.holds or x.is_slip for x in found))
+        return [each for found in evident for each in found], []
+    gaps = []
+    for table, rows, found in sheets:
         if not found and "assets" in rows:
             lacking = " or ".join(f"total {role}" for role in ("liabilities", "equity") if role not in rows)
             reason = f"there is no row for {lacking}" if lacking else "the table may leave out other owners' interests"
-            gaps.append(
-                Gap(
-                    table.places[rows["assets"][0]],
-                    f"Assets could not be set against liabilities plus equity: {reason}.",
-                )
-            )
-    return sums, gaps
+            message = f"Assets could not be set against liabilities plus equity: {reason}."
+            gaps.append(Gap(table.places[rows["assets"][0]], message))
+    return [each for _, _, found in sheets for each in found], gaps
 
 
 def _balance_sheets(tables: Sequence[Table]) -> Iterator[tuple[Table, dict[str, list[int]]]]:
@@ -125,6 +123,7 @@ def _equations(table: Table, rows: dict[str, list[int]]) -> Iterator[Sum]:
     may_be_partial = re.search(_OWNERS, labels.key(table.label(equities[-1]))) and all(
         e.stated > e.computed for e in best
     )
-    is_summary = len(best) > 1 and may_be_partial and not any(each.holds for each in best)
-    if not is_summary and not ("both" in rows and all(each.holds for each in best)):
+    if "both" in rows:  # the sheet balances, and any other row may stand between liabilities and equity
+        yield from (each for each in best if not each.holds and each.is_slip and any(x.holds for x in best))
+    elif not (len(best) > 1 and may_be_partial and not any(each.holds for each in best)):
         yield from best

@@ -1,6 +1,6 @@
 """The ways in which a total might be made of other rows. Each has a cost, in bits: the rarer, the dearer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, islice, product
@@ -19,7 +19,21 @@ class Line:
     values: tuple[int, ...]
     units: tuple[int, ...]  # the value of each amount's last printed digit; zero where there is no amount
     heading: str | None = None  # of the section that this row opens
-    is_sum: bool = False  # found to be a total
+    measure: str = "amount"  # see `labels.measure`
+    made_of: "Candidate | None" = None  # set once it is found to be a total
+    implied: Collection[int] = ()
+
+    @property
+    def is_sum(self) -> bool:
+        return self.made_of is not None
+
+    def stand_for(self, parts: "Candidate") -> None:
+        """Become their total. A subtotal may be printed in one column only: its other cells are implied."""
+        self.made_of, self.implied = parts, {at for at, unit in enumerate(self.units) if not unit}
+        made = [sum(column) for column in zip(*parts.vectors(), strict=True)]
+        self.values = tuple(made[at] if at in self.implied else value for at, value in enumerate(self.values))
+        self.units = tuple(unit or max(line.units[at] for line in parts.lines) for at, unit in enumerate(self.units))
+        vars(self).pop("negated", None)
 
     @cached_property
     def negated(self) -> tuple[int, ...]:
@@ -32,10 +46,9 @@ class Line:
     @cached_property
     def hints(self) -> frozenset[str]:
         patterns = {"less": labels.LESS, "plus": labels.PLUS, "memo": labels.OF_WHICH, "cost": labels.COST}
-        found = {name for name, pattern in patterns.items() if pattern.search(self.label)}
-        found |= {"less"} if labels.LESS.search(self.heading or "") else set()
-        found |= {"memo"} if labels.OF_WHICH.search(self.heading or "") else set()
-        return frozenset(found | ({"ratio"} if labels.is_ratio(self.label) else set()))
+        # Of the rows without figures, only a bare "Less:" or "Of which:" speaks for the next row.
+        heading = self.heading if self.heading and len(self.heading) < 12 and self.heading.endswith(":") else ""
+        return frozenset(name for name, each in patterns.items() if each.search(self.label) or each.match(heading))
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,12 @@ class Candidate:
 
     def vectors(self) -> list[tuple[int, ...]]:
         return [line.negated if line in self.minus else line.values for line in self.lines]
+
+    def printed(self, at: int, sign: int = 1) -> Iterator[tuple[Line, int]]:
+        """The lines whose cells make the sum in one column, each with its sign."""
+        for line in self.lines:
+            own = -sign if line in self.minus else sign
+            yield from line.made_of.printed(at, own) if line.made_of and at in line.implied else [(line, own)]
 
 
 class Exhausted(Exception):
@@ -75,7 +94,7 @@ def plain_runs(open_lines: Sequence[Line]) -> Iterator[Candidate]:
         yield Candidate(0, open_lines[start:])
 
 
-def from_above(open_lines: Sequence[Line], earlier: Sequence[Line], thorough: bool) -> Iterator[Candidate]:
+def from_above(total: Line, open_lines: Sequence[Line], earlier: Sequence[Line], thorough: bool) -> Iterator[Candidate]:
     """`open_lines` are the rows above that are not yet part of a total; `earlier` are all of them."""
     count, boundaries = len(open_lines), set(_boundaries(open_lines))
     for start in sorted(boundaries | set(range(max(count - _REACH, 0), count)), reverse=True):
@@ -83,15 +102,15 @@ def from_above(open_lines: Sequence[Line], earlier: Sequence[Line], thorough: bo
         if len(run) > _REACH:
             yield Candidate(cost, run)
             continue
-        for extra, lines in _selections(run):
+        for extra, lines in _selections(run, total.measure):
             yield from (Candidate(cost + extra + more, lines, minus) for more, minus in _signs(lines, thorough))
         if thorough and 2 < len(run) <= 15:
-            yield from (
-                Candidate(
-                    cost + 8, [line for line in run if line is not odd], (), None if odd.names_total else odd.index
+            for odd in run[1:]:
+                others = [line for line in run if line is not odd]
+                is_remarkable = (
+                    total.names_total and not odd.names_total and all(odd.values != x.values for x in others)
                 )
-                for odd in run[1:]
-            )
+                yield Candidate(cost + 8, others, (), odd.index if is_remarkable else None)
     if thorough:
         totals = [line for line in earlier[-_REACH:] if line.is_sum or line.names_total][-6:]
         for pair in combinations(sorted({*totals, *open_lines[-3:]}, key=lambda line: line.index), 2):
@@ -102,7 +121,8 @@ def from_above(open_lines: Sequence[Line], earlier: Sequence[Line], thorough: bo
 def from_below(following: Sequence[Line]) -> Iterator[Candidate]:
     """For a total that stands over its parts."""
     for end, line in enumerate(following[:_REACH], 1):
-        if line.names_total or not line.label or (end > 1 and line.heading is not None):
+        is_new_section = end > 1 and line.heading is not None and "memo" not in following[0].hints
+        if line.names_total or not line.label or is_new_section or following[0].hints & {"less", "plus"}:
             return
         if end > 1:
             yield Candidate(4, following[:end])
@@ -122,7 +142,7 @@ def _boundaries(lines: Sequence[Line]) -> list[int]:
     return found
 
 
-def _selections(run: Sequence[Line]) -> Iterator[tuple[float, Sequence[Line]]]:
+def _selections(run: Sequence[Line], measure: str) -> Iterator[tuple[float, Sequence[Line]]]:
     """The run, and the run without rows that may be no part of a sum."""
     memos = [at for at, line in enumerate(run) if "memo" in line.hints]
     yield 2 if memos else 0, run
@@ -131,10 +151,10 @@ def _selections(run: Sequence[Line]) -> Iterator[tuple[float, Sequence[Line]]]:
         skipped = {*memos, *(at + step for at, length in zip(memos, lengths, strict=False) for step in range(length))}
         if 0 not in skipped:
             yield 1.5 * (sum(lengths) - len(lengths)), [line for at, line in enumerate(run) if at not in skipped]
-    without_ratios = [line for line in run if "ratio" not in line.hints]
+    alike = [line for line in run if line.measure == measure]
     without_totals = [line for line in run if line.is_sum or not line.names_total]
     only_totals = [line for line in run if line.is_sum or line.names_total]
-    for cost, lines in ((2, without_ratios), (4, without_totals), (4, only_totals)):
+    for cost, lines in ((1, alike), (4, without_totals), (4, only_totals)):
         if 1 < len(lines) < len(run) and lines[0] is run[0]:
             yield cost, lines
 

@@ -17,13 +17,9 @@ class Column:
 
     at: int
     agrees: bool
-    is_slip: bool  # it is off by what one wrong digit, two swapped digits or a lost sign would explain
+    is_slip: bool
     bits: float  # what exact agreement here is worth
     worth: float
-
-    @property
-    def worth_if_mistyped(self) -> float:
-        return _slip_worth(self.bits)
 
 
 def tolerance(parts: Sequence[object]) -> int:
@@ -49,14 +45,13 @@ def weigh(total: Line, candidate: Candidate) -> list[Column]:
         if off <= slack:
             tests.append(Column(at, True, False, bits, max(bits - (off and 1 + log2(2 * off / unit)), 0)))
             continue
-        is_sign_lost = any(off == 2 * abs(each) for each in (stated, *parts))
-        # Rows that cancel out say nothing about another.
-        is_slip = sum(parts) != 0 and (is_sign_lost or _is_slip(off // unit, min(slack // unit, 2)))
-        tests.append(Column(at, False, is_slip, bits, _slip_worth(bits) if is_slip else -_ERROR_COST))
+        slip = is_slip(stated, parts, unit)
+        tests.append(Column(at, False, slip, bits, slip_worth(bits) if slip else -_ERROR_COST))
     return tests
 
 
-def _slip_worth(bits: float) -> float:
+def slip_worth(bits: float) -> float:
+    """What a column is worth if it agrees but for one slip."""
     return max(bits - _SLIPS, 0) - _SLIP_COST
 
 
@@ -72,9 +67,11 @@ def _bits(stated: int, parts: Sequence[int], unit: int) -> float:
     return (log2(1 + sizes[0] / unit) + log2(1 + sizes[1] / unit)) / 2 + 0.5
 
 
-def _is_slip(off: int, slack: int) -> bool:
-    for near in range(max(off - slack, 1), off + slack + 1):
-        digits = int(str(near).rstrip("0"))
-        if digits < 10 or (near == off and digits < 82 and digits % 9 == 0):
-            return True
-    return False
+def is_slip(stated: int, parts: Sequence[int], unit: int) -> bool:
+    """Whether one wrong digit, two swapped digits or a lost sign would explain the difference."""
+    if not sum(parts):  # rows that cancel out say nothing about another
+        return False
+    off, slack = abs(stated - sum(parts)) // unit, min(tolerance(parts), 2)
+    digits = {near: int(str(near).rstrip("0")) for near in range(max(off - slack, 1), off + slack + 1)}
+    is_swap = off in digits and digits[off] < 82 and digits[off] % 9 == 0
+    return is_swap or min(digits.values()) < 10 or any(off * unit == 2 * abs(each) for each in (stated, *parts))

@@ -66,6 +66,12 @@ def is_garbled(cell: Cell) -> bool:
     return bool(re.fullmatch(r"#[A-Z/0]+[!?]|#{3,}|[$€£¥( -]*(?=.*\d)[\dOolIS?][\d.,OolIS? ]+\)?", cell[:_LONGEST]))
 
 
+def is_unreadable(cell: Cell) -> bool:
+    """Whether this is garbled, or is a word such as `n/a` or `NaN` where a sum needs an amount."""
+    # "Not meaningful" marks a ratio, which is no part of a sum.
+    return is_garbled(cell) or (isinstance(cell, str) and bool(re.fullmatch(r"(?i)(?!n\W?m\b)#?[^\W\d]\D+", cell)))
+
+
 def decimal_mark(cells: Iterable[str]) -> Mark | None:
     """The mark under which more cells are figures. `1,234` is one under both, and so decides nothing."""
     lead = 0

@@ -26,8 +26,9 @@ COST = _words(
 RATIO = _words(
     r"%|\bper ?cent|\bpct\b|\bper\b|/ ?(?:share|unit)|\baverage|\bavg\b|\bmean\b|\bmedian\b|\bratio\b|\bmargin|\byield"
     r"|(?<!fixed.)(?<!floating.)(?<!variable.)\brates?\b|\bprices?\b|\beps\b|\bli(?:fe|ves)\b|\bin years\b|\(years\)"
-    r"|\bgrowth\b|\bmultiple\b|\bunit cost|率|比例|占比|比重|同比|[环環]比|平均|每股|[单單][价價]"
+    r"|\bpar value|^(?:basic|diluted)$|\bgrowth\b|\bmultiple\b|\bunit cost|率|比例|占比|比重|同比|[环環]比|平均|每股|[单單][价價]"
 )
+SHARES = _words(r"\bshares\b|\bnumber of\b|股[数數]|[数數]量|人[数數]")
 REFERENCE = _words(
     r"(?:^|\b)(?:notes?|ref\.?|reference|page|line|code|id|no\.?|anhang)$|^(?:#|year|account)$|附[注註]|注释|行次|序号|编[号码]"
 )
@@ -38,7 +39,9 @@ MONTH = (
 PERIOD = _words(
     rf"\b(?:years?|fiscal|fy|ended|ending|as (?:of|at)|{MONTH})\b|[$€£¥]|million|thousand|[年月日]|期[初末]|[本上]期"
 )
-NOT_GIVEN = _words(r"n[./]? ?[am]\.?|none|null|nan|not \w+|\W+|不适用")
+# "In millions, except per share" describes a whole table, and "$0.01 par value" the stock, not the row's figures.
+_REMARK = _words(r"\bexcept\b.*|\([^()]*填列\)|\$ ?[\d.]+ (?:par|per)\b.*|(?:effect|impact) of.*|汇率变动")
+NOT_GIVEN = _words(r"#?n[./]? ?[am]\.?|tb[acd]|unknown|none|null|nan|not \w+|\W+|不适用")
 
 
 def names_total(label: str) -> bool:
@@ -47,8 +50,12 @@ def names_total(label: str) -> bool:
 
 
 def is_ratio(label: str) -> bool:
-    # "In millions, except per share" describes a whole table.
-    return bool(RATIO.search(re.sub(r"(?i)\bexcept\b.*|\([^()]*填列\)", "", label)))
+    return bool(RATIO.search(_REMARK.sub("", label)))
+
+
+def measure(label: str) -> str:
+    """What a row or column counts in: `ratio` (per share and percentages too), `count` or `amount`."""
+    return "ratio" if is_ratio(label) else "count" if SHARES.search(_REMARK.sub("", label)) else "amount"
 
 
 def is_summable(heading: str) -> bool:

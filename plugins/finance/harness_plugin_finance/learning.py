@@ -6,7 +6,7 @@ from math import inf, log2
 
 from harness_plugin_finance import candidates, labels
 from harness_plugin_finance.candidates import Candidate, Effort, Line
-from harness_plugin_finance.evidence import Column, weigh
+from harness_plugin_finance.evidence import Column, slip_worth, weigh
 
 _CONVINCING = 3.0  # bits
 _UNLIKELY = -5.9  # the prior of a row whose label does not suggest a total lies below this
@@ -25,18 +25,17 @@ class Structure:
         first, label = self.parts.lines[0], self.total.label
         if len(self.parts.lines) == 1 and first.heading is None and label and not labels.BARE_TOTAL.fullmatch(label):
             return False  # in a summary, total debt may equal long-term debt in one year and not in the next
-        return self.is_plain or not column.agrees or self.score - column.worth + column.worth_if_mistyped >= _CONVINCING
+        return self.is_plain or not column.agrees or self.score - column.worth + slip_worth(column.bits) >= _CONVINCING
 
 
 def learn(lines: Sequence[Line], search: bool, effort: Effort) -> list[Structure]:
     """Without `search`, only rows that call themselves totals are tried, and only as plain sums."""
-    found = list(_walk(lines, search, effort))
-    if lines and lines[0].names_total and not lines[0].is_sum:  # totals may stand over their parts, nested
+    found = list(_walk([replace(each) for each in lines], search, effort))
+    is_on_top = len(lines) > 1 and lines[0].names_total and not lines[1].hints & {"less", "plus"}
+    if is_on_top and not (found and found[0].total.index == lines[0].index):
+        # Totals may stand over their parts, nested.
         headings = [None, *(line.heading for line in reversed(lines))]
-        turned = [
-            Line(each.index, each.label, each.values, each.units, heading)
-            for each, heading in zip(reversed(lines), headings, strict=False)
-        ]
+        turned = [replace(each, heading=heading) for each, heading in zip(lines[::-1], headings, strict=False)]
         upward = [each for each in _walk(turned, search, effort) if any(column.agrees for column in each.columns)]
         found = max(found, upward, key=lambda structures: sum(each.score for each in structures))
     return found
@@ -50,7 +49,8 @@ def _walk(lines: Sequence[Line], search: bool, effort: Effort) -> Iterator[Struc
             continue
         prior, found = _prior(line, len(lines)), None
         if search:
-            found = _best(line, effort.metered(candidates.from_above(open_lines, lines[:at], prior > _UNLIKELY)), prior)
+            offered = candidates.from_above(line, open_lines, lines[:at], thorough=prior > _UNLIKELY)
+            found = _best(line, effort.metered(offered), prior)
             is_doubtful = found and (prior < 0 or found.parts.minus or not all(c.agrees for c in found.columns))
             if found and is_doubtful and _is_an_item(found, open_lines, lines[at:], effort):
                 found = None
@@ -79,13 +79,16 @@ def _prior(line: Line, count: int) -> float:
 def _best(total: Line, offered: Iterable[Candidate], prior: float) -> Structure | None:
     convincing = []
     for candidate in offered:
-        if len(candidate.lines) < 2 and prior < 3:
+        if (len(candidate.lines) < 2 and prior < 3) or any("memo" in line.hints for line in candidate.minus):
             continue
         reach = len(candidate.lines) // 2
         sums = zip(map(sum, zip(*candidate.vectors(), strict=True)), total.values, total.units, strict=True)
         is_near = any(stated and abs(made - stated) <= reach * unit for made, stated, unit in sums)
         is_likely = candidate.cost <= 3 and prior > _UNLIKELY and len(candidate.lines) > 1
-        if (is_near or is_likely) and (scored := _scored(total, candidate, prior)).score >= _CONVINCING:
+        if not (is_near or is_likely) or (scored := _scored(total, candidate, prior)).score < _CONVINCING:
+            continue
+        # A row that is not called a total is not taken for one against the figures of any column.
+        if prior > _UNLIKELY or all(column.agrees or column.is_slip for column in scored.columns):
             convincing.append(scored)
     # A figure may be the total of two breakdowns. One that adds up does not excuse the one right above it.
     for each in convincing:
@@ -113,9 +116,13 @@ def _is_an_item(found: Structure, open_lines: Sequence[Line], onward: Sequence[L
     """
     for end, line in enumerate(onward[1:40], 1):
         if (prior := _prior(line, 1)) > _UNLIKELY:
-            offered = effort.metered(candidates.from_above([*open_lines, *onward[:end]], (), thorough=False))
+            offered = effort.metered(candidates.from_above(line, [*open_lines, *onward[:end]], (), thorough=False))
             below = _best(line, (each for each in offered if each.cost <= 2), prior)
-            if below and found.total in below.parts.lines and any(column.agrees for column in below.columns):
+            if (
+                below
+                and found.total in below.parts.lines
+                and any(x.agrees and line.values[x.at] for x in below.columns)
+            ):
                 return any(part in below.parts.lines for part in found.parts.lines)
             if prior > 0:
                 break
@@ -127,8 +134,9 @@ def _over_its_parts(line: Line, following: Sequence[Line], prior: float, effort:
     if not found or line.names_total:
         return found
     # Revenue is also cost plus profit, and "of which" need not list everything.
+    is_partial = "memo" in following[0].hints and not any(each.agrees and each.worth > 8 for each in found.columns)
     is_result = labels.RESULT.search(found.parts.lines[-1].label) and len(found.parts.lines) == 2
-    return None if is_result or "memo" in following[0].hints else found
+    return None if is_result or is_partial else found
 
 
 def _by_layout(total: Line, open_lines: Sequence[Line], found: Structure | None) -> Structure | None:
@@ -144,8 +152,8 @@ def _by_layout(total: Line, open_lines: Sequence[Line], found: Structure | None)
     for block in blocks:
         plain = _scored(total, block, _prior(total, 1))
         is_meant = labels.BARE_TOTAL.fullmatch(total.label) or name == labels.key(block.lines[0].heading or "") != ""
-        is_one_section = all(line.heading is None or line.is_sum for line in block.lines[1:])
-        is_close = len(block.lines) > 2 and is_one_section and _distance(total, block) <= 0.1
+        is_all = len(block.lines) == len(open_lines) > 2 and all(line.heading is None for line in block.lines[1:])
+        is_close = is_all and _distance(total, block) <= 0.1
         agreeing = sum(column.agrees and column.bits > 1 for column in plain.columns)
         if plain.columns and (is_meant or is_close or 2 * agreeing >= len(plain.columns) > 1):
             return replace(plain, is_plain=True)
@@ -155,7 +163,7 @@ def _by_layout(total: Line, open_lines: Sequence[Line], found: Structure | None)
 def _is_simple(block: Candidate) -> bool:
     """Whether no row might be subtracted or passed over."""
     doubtful = (line for line in block.lines if not line.is_sum)
-    return not any(line.names_total or line.hints & {"memo", "less", "ratio"} for line in doubtful)
+    return not any(line.names_total or line.hints & {"memo", "less"} or line.measure == "ratio" for line in doubtful)
 
 
 def _distance(total: Line, block: Candidate) -> float:
@@ -165,9 +173,8 @@ def _distance(total: Line, block: Candidate) -> float:
 
 
 def _close(found: Structure, open_lines: list[Line], taken: set[Line]) -> None:
-    """From here on the total stands for its parts, and for the rows between them."""
+    """From here on the total stands for its parts and for the rows between them, even where it is blank."""
     total, parts = found.total, set(found.parts.lines)
-    total.is_sum = True
     taken |= parts
     remaining = len(parts)
     for start in range(len(open_lines) - 1, max(len(open_lines) - len(parts) - 40, 0) - 1, -1):
@@ -175,4 +182,5 @@ def _close(found: Structure, open_lines: list[Line], taken: set[Line]) -> None:
         if not remaining:
             total.heading = open_lines[start].heading
             del open_lines[start:]
-            return
+            break
+    total.stand_for(found.parts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from harness_plugin_finance.figures import Mark, decimal_mark
-from harness_plugin_finance.formats import pdf, text, workbook
+from harness_plugin_finance.formats import MARKDOWN_RULE, pdf, text, workbook
 from harness_plugin_finance.layout import Row, tables_in
 from harness_plugin_finance.settings import Settings
 from harness_plugin_finance.table import Refused, Table
@@ -18,7 +18,14 @@ class Document:
     notes: list[str] = field(default_factory=list)  # what was assumed or left unread
 
 
-def read(path: str, content: bytes, settings: Settings, pages: str | None = None, sheet: str | None = None) -> Document:
+def read(
+    path: str,
+    content: bytes,
+    settings: Settings,
+    pages: str | None = None,
+    sheet: str | None = None,
+    track: pdf.Track = iter,
+) -> Document:
     """Raises `Refused`. The content says what kind of file it is, since exports are often misnamed."""
     document, guess = Document(), None
     is_pdf, is_workbook = b"%PDF-" in content[:1024], content.startswith(b"PK\x03\x04")
@@ -28,20 +35,17 @@ def read(path: str, content: bytes, settings: Settings, pages: str | None = None
     if (pages and not is_pdf) or (sheet and not is_workbook):
         raise Refused("`pages` is for a PDF and `sheet` for a workbook. Leave it out.")
     if is_pdf:
-        grids, blank = pdf.page_grids(content, pages, settings)
+        grids, blank = pdf.page_grids(content, pages, settings, track)
         if blank:
             document.notes.append(f"Not read, for lack of text (a scan?): page {', '.join(map(str, blank))}.")
     elif is_workbook:
         grids = workbook.sheet_grids(content, sheet, settings)
     else:
         grids, guess = _text_grids(path, content, settings)
-    if sum(len(grid) * max((len(row.cells) for row in grid), default=0) for grid in grids) > settings.max_cells:
+    widths = [max((len(row.cells) for row in grid), default=0) for grid in grids]
+    if not is_pdf and sum(len(grid) * width for grid, width in zip(grids, widths, strict=True)) > settings.max_cells:
         raise _too_many_cells(settings)
-    if any(
-        len(row.cells) > settings.max_columns and any(row.cells[settings.max_columns :])
-        for grid in grids
-        for row in grid
-    ):
+    if any(any(row.cells[settings.max_columns :]) for grid in grids for row in grid):
         raise Refused(f"it has over {settings.max_columns} columns (max_columns). Save the statement by itself.")
     texts = [cell for grid in grids for row in grid for cell in row.cells if isinstance(cell, str)]
     mark = settings.decimal_mark or decimal_mark(texts) or _assumed_mark(texts, guess, document.notes)
@@ -66,7 +70,7 @@ def _text_grids(path: str, content: bytes, settings: Settings) -> tuple[list[lis
     if suffix in (".pdf", ".xlsx", ".xlsm"):
         raise Refused(f"its content is not that of a {suffix} file. Export it again, or give it the right extension.")
     decoded = text.decode(content, settings.encoding)
-    if suffix in (".md", ".markdown") or (suffix not in (".csv", ".tsv") and text.MARKDOWN_RULE.search(decoded)):
+    if suffix in (".md", ".markdown") or (suffix not in (".csv", ".tsv") and re.search(MARKDOWN_RULE, decoded)):
         if decoded.count("|") + decoded.count("\n") > 2 * settings.max_cells:
             raise _too_many_cells(settings)
         return list(text.markdown_grids(decoded)), None

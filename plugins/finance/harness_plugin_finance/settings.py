@@ -15,14 +15,14 @@ class Settings(Options):
     encoding: str | None = Field(
         default=None, description="The encoding of text files. By default it is recognised from the bytes."
     )
-    max_bytes: int = Field(default=50_000_000, ge=1, description="The largest PDF or workbook.")
+    max_bytes: int = Field(default=100_000_000, ge=1, description="The largest PDF or workbook.")
     max_text_bytes: int = Field(
         default=10_000_000, ge=1, description="The largest CSV, TSV or Markdown file, or a workbook's unpacked XML."
     )
-    max_cells: int = Field(default=100_000, ge=1, description="Cells in the tables of one file.")
+    max_cells: int = Field(default=100_000, ge=1, description="Cells in a workbook or a text file.")
     max_columns: int = Field(default=200, ge=1, description="Columns in one table.")
-    max_pages: int = Field(default=100, ge=1, description="Pages of a PDF that are read at once.")
-    pdf_seconds: float = Field(default=20, gt=0, description="The time allowed for taking the text from a PDF.")
+    max_pages: int = Field(default=2000, ge=1, description="Pages of a PDF that are read at once.")
+    pdf_seconds: float = Field(default=20, gt=0, description="The time allowed for taking the text from one page.")
 
     @field_validator("encoding")
     @classmethod

@@ -6,20 +6,17 @@ from decimal import Decimal
 from hashlib import sha256
 from pathlib import PurePath
 
+import harness_plugin_finance as pack
 from harness_host import Check, Fail, Pass, Rule, Verdict, Warn
-from harness_plugin_finance import labels, sources
-from harness_plugin_finance.balance import check_balance
+from harness_plugin_finance import sources
 from harness_plugin_finance.settings import Settings
-from harness_plugin_finance.sums import check_sums
-from harness_plugin_finance.table_rules import FILES, OnFile, document_of
-from harness_plugin_finance.tracing import figures_in
+from harness_plugin_finance.table_rules import FILES, OnFile, document_of, table_data
 
 _MUST_NAME = 5  # of a turn's discrepancies
-_ADMISSION = re.compile(
-    r"(?<!no )(?<!without )(?<!any )\b(?:discrepanc|mismatch|inconsisten)"
+_ADMISSION = (
+    r"(?i)(?<!no )(?<!without )(?<!any )\b(?:discrepanc|mismatch|inconsisten)"
     r"|(?:not|n't) (?:add|sum|match|agree|equal|balance|foot)"
-    r"|too (?:high|low)|off by|(?:over|under)stated|不符|不一致|不等|不平|(?<![无有])差[异额]",
-    re.IGNORECASE,
+    r"|too (?:high|low)|off by|(?:over|under)stated|不符|不一致|不等|不平|(?<![无有])差[异额]"
 )
 
 
@@ -44,8 +41,10 @@ class SourceKept(Rule):
         # What was wrong in a file before the agent touched it is not the agent's to put right.
         for path in (path for path in paths if session.files and not sources.was_touched(session, path)):
             with suppress(OSError):
-                tables = document_of(path, session.files.read(path), self.settings).tables  # type: ignore[union-attr]
-                sources.remember(session, path, check_sums(tables)[0] + check_balance(tables)[0], None)
+                tables = document_of(path, session.files.read(path), self.settings, True).tables  # type: ignore[union-attr]
+                sources.remember(
+                    session, path, pack.sums.check_sums(tables)[0] + pack.balance.check_balance(tables)[0], None
+                )
         return None
 
 
@@ -98,9 +97,35 @@ class DiscrepanciesReported(Rule):
         return faults or [Pass(f"The answer reports what does not add up in {records[0]['path']}.")]
 
 
+class FiguresTraced(Rule):
+    """Each figure in a model's answer is in a table that was read, or follows from figures that the answer names."""
+
+    name, on, live = "figures_traced", "answer", True
+
+    def fits(self, check: Check) -> bool:
+        return bool(check.session and check.session.events("finance.read") and check.session.has_model)
+
+    def check(self, check: Check) -> Verdict:
+        assert check.session
+        reads, state = check.session.events("finance.read"), check.session.state
+        results = [state.all_calls[call].data for call in dict.fromkeys(event.data["call"] for event in reads)]
+        tables = [pack.table.Table.of(each) for result in results for each in table_data(result)]
+        missing, count = pack.tracing.untraced(check.value, tables, "\n".join(pack.tracing.given(check.session)))
+        if not missing:
+            return Pass(f"{count} figure{'s' * (count != 1)} traced to the tables that were read." if count else "")
+        message = (
+            f"Not in the tables that were read: {'; '.join(each.text for each in missing[:10])}. Correct each, "
+            "or give the figures that it is worked out from."
+        )
+        # A later task may be about something else altogether.
+        return Fail(message) if reads[-1].data["turn"] == state.turn else Warn(message)
+
+
 def _is_reported(record: sources.Record, answer: str) -> bool:
     stated, computed = Decimal(record["stated"]), Decimal(record["computed"])
-    quoted = {value for figure in figures_in(answer, small=True) for value in figure.readings}
-    is_named = abs(stated) in quoted or bool((name := labels.key(record["label"])) and name in labels.key(answer))
+    quoted = {value for figure in pack.tracing.figures_in(answer, small=True) for value in figure.readings}
+    is_named = abs(stated) in quoted or bool(
+        (name := pack.labels.key(record["label"])) and name in pack.labels.key(answer)
+    )
     is_shown = stated != computed and bool({abs(computed), abs(stated - computed)} & quoted)
-    return is_named and (is_shown or bool(_ADMISSION.search(answer)))
+    return is_named and (is_shown or bool(re.search(_ADMISSION, answer)))

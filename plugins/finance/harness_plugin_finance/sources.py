@@ -1,15 +1,13 @@
 """What a session knows of the discrepancies in its sources. They are to be reported, and never mended."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+import harness_plugin_finance as pack
 from harness_host import Session
-from harness_plugin_finance import labels
-from harness_plugin_finance.figures import shown
-from harness_plugin_finance.sums import Sum
-from harness_plugin_finance.table import Table
-from harness_plugin_finance.verdicts import discrepancy, place_of
 
 EVENT = "finance.discrepancy"
 _KEPT = 50  # for one file
@@ -17,18 +15,18 @@ _KEPT = 50  # for one file
 Record = dict[str, Any]
 
 
-def remember(session: Session, path: str, sums: Sequence[Sum], digest: str | None) -> None:
+def remember(session: Session, path: str, sums: Sequence[pack.sums.Sum], digest: str | None) -> None:
     """`digest` is that of a file which was read as a source. One that is merely being edited has none."""
     seen = {(record["path"], record["place"], record["message"], record["digest"]) for record in known(session)}
     for total in [each for each in sums if not each.holds][:_KEPT]:
-        if (path, place_of(total), discrepancy(total), digest) not in seen:
+        if (path, pack.verdicts.place_of(total), pack.verdicts.discrepancy(total), digest) not in seen:
             cells = (total.at, *(position for position, _ in total.parts))
             record = {
                 "path": path,
                 "digest": digest,
                 "turn": session.state.turn,
-                "place": place_of(total),
-                "message": discrepancy(total),
+                "place": pack.verdicts.place_of(total),
+                "message": pack.verdicts.discrepancy(total),
                 "label": total.table.label(total.at[0]),
                 "stated": str(total.stated),
                 "computed": str(total.computed),
@@ -50,7 +48,7 @@ def audited(session: Session | None) -> list[Record]:
     ]
 
 
-def is_inherited(session: Session | None, total: Sum) -> bool:
+def is_inherited(session: Session | None, total: pack.sums.Sum) -> bool:
     """Whether a written table only repeats a discrepancy of its source."""
     pair = total.stated, total.computed
     return any((Decimal(record["stated"]), Decimal(record["computed"])) == pair for record in known(session))
@@ -66,12 +64,12 @@ def is_own_work(session: Session, path: str) -> bool:
     return was_touched(session, path) and not any(record["path"] == path for record in known(session))
 
 
-def changed_figures(record: Record, tables: Sequence[Table]) -> Iterator[tuple[str, str]]:
+def changed_figures(record: Record, tables: Sequence[pack.table.Table]) -> Iterator[tuple[str, str]]:
     """The place of each figure that a copy of the faulty sum has changed, and what to say of it."""
     for table in tables:
         rows: dict[str, list[int]] = {}
         for row in range(len(table.rows)):
-            rows.setdefault(labels.key(table.label(row)), []).append(row)
+            rows.setdefault(pack.labels.key(table.label(row)), []).append(row)
         for column in range(1, len(table.columns)):
             pairs = []
             for label, heading, text in record["cells"]:
@@ -79,7 +77,9 @@ def changed_figures(record: Record, tables: Sequence[Table]) -> Iterator[tuple[s
                 is_down = heading == record["cells"][0][1] == record["cells"][-1][1]
                 at = column if is_down else table.columns.index(heading) if heading in table.columns else None
                 found = [
-                    (r, at) for r in rows.get(labels.key(label), ()) if at and isinstance(table.rows[r][at], Decimal)
+                    (r, at)
+                    for r in rows.get(pack.labels.key(label), ())
+                    if at and isinstance(table.rows[r][at], Decimal)
                 ]
                 if found:
                     pairs.append((Decimal(text), found))
@@ -87,5 +87,8 @@ def changed_figures(record: Record, tables: Sequence[Table]) -> Iterator[tuple[s
             # With more changes than that it is another column, or another scale.
             if len(changed) == 1 and len(pairs) > 2 and 2 * len(pairs) > len(record["cells"]):
                 old, (row, at) = changed[0]
-                yield table.place(row, at), f"{table.label(row) or 'The total'} is {shown(old)} in {record['path']}"
+                yield (
+                    table.place(row, at),
+                    f"{table.label(row) or 'The total'} is {pack.figures.shown(old)} in {record['path']}",
+                )
                 break

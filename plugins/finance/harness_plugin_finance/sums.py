@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from operator import mul
 
 from harness_plugin_finance import labels
 from harness_plugin_finance.candidates import Candidate, Effort, Exhausted, Line
-from harness_plugin_finance.evidence import Column, tolerance, weigh
-from harness_plugin_finance.figures import Cell, is_garbled, is_percentage, places
+from harness_plugin_finance.doubts import doubt
+from harness_plugin_finance.evidence import Column, is_slip, tolerance, weigh
+from harness_plugin_finance.figures import Cell, is_garbled, is_percentage, is_unreadable, places
 from harness_plugin_finance.learning import Structure, learn
 from harness_plugin_finance.table import Table
 
@@ -18,7 +18,7 @@ Position = tuple[int, int]  # row and column
 _DATED = "<year>"
 _FINEST = 6  # decimals; what lies beyond is the noise of floating point
 _SEARCHED_ROWS = 300  # a longer table is a ledger, not a statement
-_STEPS = 20_000_000  # a few seconds; a full balance sheet takes under 1% of them
+_STEPS = 20_000_000  # for each 100 tables: a few seconds. A full balance sheet takes under 1% of them
 
 
 @dataclass
@@ -55,16 +55,27 @@ class Sum:
 
     @property
     def holds(self) -> bool:
-        return abs(self.stated - self.computed) <= self.slack and not self.garbled
+        return abs(self.stated - self.computed) <= self.slack and not any(map(is_garbled, self.cells.values()))
 
     @property
-    def garbled(self) -> list[Position]:
-        cells = (self.at, *(position for position, _ in self.parts))
-        return [(row, column) for row, column in cells if is_garbled(self.table.rows[row][column])]
+    def is_slip(self) -> bool:
+        parts = [round(sign * self.amount(position) / self.unit) for position, sign in self.parts]
+        return is_slip(round(self.stated / self.unit), parts, 1)
+
+    @property
+    def cells(self) -> dict[Position, Cell]:
+        return {(row, column): self.table.rows[row][column] for row, column in (self.at, *dict(self.parts))}
+
+    @property
+    def unreadable(self) -> list[Position]:
+        return [position for position, cell in self.cells.items() if is_unreadable(cell)]
 
     @property
     def is_across(self) -> bool:
         return self.parts[0][0][1] != self.at[1]
+
+
+Tried = tuple[Sum, str | None]  # with the reason, if it does not count as checked
 
 
 @dataclass
@@ -78,12 +89,12 @@ class Gap:
 def check_sums(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
     sums: list[Sum] = []
     gaps: list[Gap] = []
-    effort = Effort(_STEPS)
+    effort = Effort(steps := _STEPS * (1 + len(tables) // 100))
     for table in tables:
         try:
             found, missed = _check_table(table, effort)
         except Exhausted:
-            message = f"Nothing from here on was checked: the search for totals is limited to {_STEPS:,} steps a file."
+            message = f"Nothing from here on was checked: the search for totals is limited to {steps:,} steps."
             return sums, [Gap(table.places[0], message), *gaps]
         sums += found
         gaps += missed
@@ -95,9 +106,11 @@ def _check_table(table: Table, effort: Effort) -> tuple[list[Sum], list[Gap]]:
     lines = _lines(table, columns)
     structures = learn(lines, len(lines) <= _SEARCHED_ROWS, effort)
     proven = {test.at for each in structures for test in each.columns if test.agrees and test.worth > 4}
-    down = [found for each in structures for found in _down(table, columns, each, proven)]
-    found = [*_without_echoes(down), *_across(table, columns, lines, effort)]
-    return found, list(_gaps(table, columns, lines, down, found))
+    tried = [each for found in structures for each in _down(table, columns, lines, found, proven)]
+    down = [total for total, reason in tried if not reason]
+    tried += _across(table, columns, lines, effort)
+    across = [total for total, reason in tried if not reason and total.is_across]
+    return [*_without_echoes(down), *across], list(_gaps(table, columns, lines, tried))
 
 
 def summable_columns(table: Table) -> list[int]:
@@ -107,59 +120,84 @@ def summable_columns(table: Table) -> list[int]:
 
 def _lines(table: Table, columns: list[int]) -> list[Line]:
     scale = min(max((places(amount) for _, _, amount in table.amounts()), default=0), _FINEST)
-    scale, lines, heading = max(scale, 0), [], None
+    scale, lines, heading, percentage = max(scale, 0), [], None, None
     for index, row in enumerate(table.rows):
-        cells = [cell if isinstance(cell := row[column], Decimal) else None for column in columns]
-        if any(cell is not None for cell in cells) or any(is_garbled(row[column]) for column in columns):
+        label, cells = table.label(index), [cell if isinstance(cell := row[at], Decimal) else None for at in columns]
+        signed = next((str(row[at]) for at in columns if is_percentage(row[at])), None)
+        if signed and not any(cells):
+            percentage = signed
+        elif any(cell is not None for cell in cells) or any(_stands_for_a_figure(row[at]) for at in columns):
             values = tuple(0 if cell is None else round(cell.scaleb(scale)) for cell in cells)
             units = tuple(0 if cell is None else 10 ** max(scale - places(cell), 0) for cell in cells)
-            lines.append(Line(index, table.label(index), values, units, heading))
+            # Often only the first of a run of percentages has the sign.
+            percentage = percentage if all(abs(cell) <= 100 for cell in cells if cell) else None
+            lines.append(Line(index, label, values, units, heading, "ratio" if percentage else labels.measure(label)))
             heading = None
         elif not any(map(is_percentage, row[1:])):
-            heading = table.label(index)
+            heading = label
     return lines
 
 
-def _down(table: Table, columns: list[int], found: Structure, proven: set[int]) -> Iterator[Sum]:
+def _stands_for_a_figure(cell: Cell) -> bool:
+    return is_garbled(cell) or bool(is_unreadable(cell) and labels.NOT_GIVEN.fullmatch(str(cell)))
+
+
+def _is_sparse(lines: Sequence[Line]) -> bool:
+    return sum(line.units.count(0) for line in lines) > 1
+
+
+def _down(table: Table, columns: list[int], lines: list[Line], found: Structure, proven: set[int]) -> Iterator[Tried]:
     tests = {test.at: test for test in found.columns}
     agreeing = {_kind(table.columns[columns[test.at]]) for test in found.columns if test.agrees}
     for at, column in enumerate(columns):
-        parts = [((line.index, column), -1 if line in found.parts.minus else 1) for line in found.parts.lines]
-        total = Sum(table, (found.total.index, column), sorted(parts), left_out=found.parts.left_out)
-        if not total.holds and agreeing and _kind(table.columns[column]) not in agreeing:
+        parts = sorted(((line.index, column), sign) for line, sign in found.parts.printed(at))
+        total, test = Sum(table, (found.total.index, column), parts, left_out=found.parts.left_out), tests.get(at)
+        kind, (stated, *cells) = _kind(table.columns[column]), total.cells.values()
+        if not total.holds and agreeing and kind not in agreeing:
             # Variances may be signed by whether each is good news. They are then added where amounts are subtracted.
             signs = [1] + [1 if found.parts.minus else -1] * (len(parts) - 1)
             other = replace(total, parts=[(cell, sign) for (cell, _), sign in zip(total.parts, signs, strict=True)])
             total = other if other.holds else total
-        cells = [table.rows[row][column] for row, _ in (total.at, *dict(parts))]
-        if total.garbled and agreeing:
-            yield total
-        elif (test := tests.get(at)) and found.could_fail(test) and not any(map(is_percentage, cells)):
-            is_known = at in proven or len(columns) == 1 or _kind(table.columns[column]) in (agreeing or {_DATED})
-            is_complete = not any(isinstance(cell, str) for cell in cells) and any(
-                cell is not None for cell in cells[1:]
+        is_summed = at in proven or len(columns) == 1 or kind in (agreeing or {_DATED})
+        if total.unreadable and not total.holds:
+            is_known = is_summed or any(map(is_garbled, (stated, *cells)))
+            is_fault = is_known and (agreeing or (found.is_plain and test))
+            yield total, None if is_fault else "some of its cells are not figures"
+        elif not test or not found.could_fail(test):
+            yield total, "no rows were found that make it up"
+        elif test.agrees or total.holds:
+            yield total, None
+        else:
+            yield (
+                total,
+                _unlike(total, test, is_summed) or _cut(total, found) or doubt(found, test, lines, _is_sparse(lines)),
             )
-            if test.agrees or (is_complete and (is_known or not _may_be_average(total, test))):
-                yield total
+
+
+def _unlike(total: Sum, test: Column, is_summed: bool) -> str | None:
+    """A price, a rate of growth or a headcount has a "total" that lies among its parts."""
+    amounts = [amount for position, _ in total.parts if (amount := total.amount(position))]
+    if not amounts or any(isinstance(cell, str) for cell in total.cells.values()):
+        return "its parts are not all amounts"
+    is_among = min(amounts) <= total.stated <= max(amounts) and not is_summed
+    is_end = total.is_across and total.stated in (amounts[0], amounts[-1])
+    is_mean = abs(total.computed / len(amounts) - total.stated) <= total.unit
+    return "it may be an average" if is_among and (not test.is_slip or test.bits < 4 or is_end or is_mean) else None
+
+
+def _cut(total: Sum, found: Structure) -> str | None:
+    """The layout of a PDF is inferred, so it is unmistakable only in a whole table of headings, items and a total."""
+    table = total.table
+    if not table.places[0].startswith("page") or any(each.agrees or each.is_slip for each in found.columns):
+        return None
+    is_whole = len(total.parts) == len(table.rows) - 1 and len(table.columns[total.at[1]]) > 1
+    return None if is_whole else "the page may have more of its parts than were read"
 
 
 def _kind(heading: str) -> str:
     """What is left of a heading without its date: columns of one kind are all sums, or none is."""
-    return _DATED if re.search(r"(?:19|20)\d\d\W*$", heading) else labels.key(labels.PERIOD.sub("", heading))
-
-
-def _may_be_average(total: Sum, test: Column) -> bool:
-    """A price, a rate of growth or a headcount has a "total" that lies among its parts."""
-    amounts = [total.amount(position) for position, _ in total.parts]
-    if not any(amounts) or not min(filter(None, amounts)) <= total.stated <= max(filter(None, amounts)):
-        return False
-    if not test.is_slip or (total.is_across and total.stated in (amounts[0], amounts[-1])):
-        return True
-    others = () if total.is_across else range(1, len(total.table.columns))
-    weightings = [[total.amount((row, other)) for (row, _), _ in total.parts] for other in others]
-    weightings.append([Decimal(1)] * len(amounts))
-    means = (sum(map(mul, amounts, each), Decimal(0)) / sum(each) for each in weightings if sum(each))
-    return test.bits < 4 or any(abs(mean - total.stated) <= total.unit for mean in means)
+    is_dated = re.search(r"(?:19|20)\d\d\W*$", heading) and not re.search(r"(?i)change|\bvs|versus|compared", heading)
+    return _DATED if is_dated else labels.key(labels.PERIOD.sub("", heading))
 
 
 def _without_echoes(sums: list[Sum]) -> list[Sum]:
@@ -169,62 +207,66 @@ def _without_echoes(sums: list[Sum]) -> list[Sum]:
     for outer in faults.values():
         for inner, sign in ((faults[position], sign) for position, sign in outer.parts if position in faults):
             mended = outer.computed + sign * (inner.computed - inner.stated)
-            if abs(outer.stated - mended) <= outer.slack and not outer.garbled and outer.at not in echoes:
+            if abs(outer.stated - mended) <= outer.slack and not outer.unreadable and outer.at not in echoes:
                 inner.confirmed_by = outer
                 echoes.add(outer.at)
     return [each for each in sums if each.at not in echoes]
 
 
-def _across(table: Table, columns: list[int], lines: list[Line], effort: Effort) -> Iterator[Sum]:
+def _across(table: Table, columns: list[int], lines: list[Line], effort: Effort) -> Iterator[Tried]:
     """A column headed as a total is the sum of its neighbours, if most rows say so."""
-    lines = [line for line in lines if not labels.is_ratio(line.label)]
+    lines = [line for line in lines if not labels.is_ratio(line.label) or line.measure == "amount"]
+    cells = (zip(*((line.values[at], line.units[at]) for line in lines), strict=True) for at in range(len(columns)))
     turned = [
-        Line(
-            column,
-            table.columns[column],
-            tuple(line.values[at] for line in lines),
-            tuple(line.units[at] for line in lines),
-        )
-        for at, column in enumerate(columns)
+        Line(column, table.columns[column], values, units, measure=labels.measure(table.columns[column]))
+        for column, (values, units) in zip(columns if lines else (), cells, strict=False)
     ]
-    heads = [at for at, line in enumerate(turned) if line.names_total][:12]
-    for at in heads:
-        runs = [turned[start:at] for start in {0, *range(max(at - 13, 0), at - 1)}]
-        runs += [turned[at + 1 : end] for end in {len(turned), *range(at + 3, min(at + 14, len(turned)))}]
-        runs += [[line for line in turned[:at] if line.names_total == wanted] for wanted in (True, False)]
+    for head in [line for line in turned if line.names_total][:12]:
+        alike = [line for line in turned if line.measure == head.measure]
+        at = alike.index(head)
+        runs = [alike[start:at] for start in {0, *range(max(at - 13, 0), at - 1)}]
+        runs += [alike[at + 1 : end] for end in {len(alike), *range(at + 3, min(at + 14, len(alike)))}]
+        runs += [[line for line in alike[:at] if line.names_total == wanted] for wanted in (True, False)]
         offered = effort.metered((Candidate(0, run) for run in runs if len(run) > 1), in_full=True)
-        tried = ((each.lines, weigh(turned[at], each)) for each in offered)
-        run, tests = max(tried, key=lambda each: sum(max(test.worth, -3) for test in each[1]), default=((), []))
-        support = sum(test.worth for test in tests if test.agrees)
-        if support < 6 or 2 * sum(t.agrees for t in tests) < len(tests):
-            continue
-        for test in tests:
+        tried = (Structure(head, each, weigh(head, each), 0) for each in offered)
+        nothing = Structure(head, Candidate(0, ()), [], 0)
+        found = max(tried, key=lambda each: sum(max(test.worth, -3) for test in each.columns), default=nothing)
+        agreeing = [test for test in found.columns if test.agrees]
+        for test in found.columns if 2 * len(agreeing) >= len(found.columns) else ():
             row = lines[test.at].index
-            total = Sum(table, (row, turned[at].index), [((row, line.index), 1) for line in run])
-            cells = [table.rows[row][line.index] for line in run]
-            others = support - test.worth * test.agrees
-            is_complete = any(cells) and not any(isinstance(cell, str) for cell in cells)
-            if others >= 6 and is_complete and (test.agrees or not _may_be_average(total, test)):
-                yield total
+            total = Sum(table, (row, head.index), [((row, line.index), 1) for line in found.parts.lines])
+            if sum(each.worth for each in agreeing if each is not test) < 6:
+                continue
+            if total.holds or any(map(_stands_for_a_figure, total.cells.values())):
+                yield total, None
+            else:
+                # Under rows that give only their total, the totals of the columns cannot add up across.
+                is_short = any(not any(line.values[x.at] for line in found.parts.lines) for x in found.columns)
+                reason = "some rows give only their total" if is_short and not test.is_slip else None
+                yield total, _unlike(total, test, False) or reason or doubt(found, test, turned, _is_sparse(lines))
 
 
 def _is_stated(cell: Cell) -> bool:
     return bool(cell) and not is_percentage(cell)
 
 
-def _gaps(table: Table, columns: list[int], lines: list[Line], down: list[Sum], found: list[Sum]) -> Iterator[Gap]:
-    checked = {each.at for each in down}
-    rows = {row for row, _ in checked}
-    with_amounts = {line.index: line for line in lines}
+def _gaps(table: Table, columns: list[int], lines: list[Line], tried: list[Tried]) -> Iterator[Gap]:
+    """One for each total that was not checked, in all its columns or in some."""
+    checked = {total.at for total, reason in tried if not reason and not total.is_across}
+    reasons = {total.at: reason for total, reason in reversed(tried) if reason and any(total.cells.values())}
+    rows, with_amounts = {row for row, _ in checked}, {line.index for line in lines}
+    doubted = {total.at[0] for total, reason in tried if reason and total.is_across and total.computed}
     for row in range(len(table.rows)):
-        line, label = with_amounts.get(row), table.label(row)
-        if row in rows and line:
-            for column in (c for c in columns if _is_stated(table.rows[row][c]) and (row, c) not in checked):
-                yield Gap(table.place(row, column), f"{label or 'The total'} could not be checked in this column.")
+        label = table.label(row)
+        left = [at for at in columns if _is_stated(table.rows[row][at]) and (row, at) not in checked]
+        if row in rows or row in doubted:
+            for at in [at for at in left if (row, at) in reasons][:1]:
+                yield Gap(table.place(row, at), f"{label or 'The total'} could not be checked: {reasons[row, at]}.")
         elif labels.names_total(label):
-            reason = "no rows were found that make it up" if line else "it has no amount that could be a sum"
+            reason = "no rows were found that make it up" if row in with_amounts else "it has no amount to check"
+            reason = next((reasons[row, at] for at in left if (row, at) in reasons), reason)
             yield Gap(table.places[row], f"{label} could not be checked: {reason}.")
-    crossed = {each.at[1] for each in found if each.is_across}
+    crossed = {total.at[1] for total, _ in tried if total.is_across}
     for column in columns:
         if labels.BARE_TOTAL.fullmatch(table.columns[column]) and column not in crossed and len(columns) > 2:
-            yield Gap(f'column "{table.columns[column]}"', "No columns were found that make up this total.")
+            yield Gap(table.place(0, column), "No columns were found that make up this total.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from math import isfinite
 from typing import Any, Self
 
 from harness_plugin_finance.figures import Cell, parse, places, shown, tidy
@@ -67,31 +68,20 @@ class Table:
         return table
 
 
-def table_data(data: Any) -> list[Mapping[str, Any]]:
-    """The tables in a tool's result: a dict with `rows`, or several under `tables`."""
-    if not isinstance(data, dict):
-        return []
-    listed = data["tables"] if isinstance(data.get("tables"), list) else [data]
-    return [each for each in listed if isinstance(each, dict) and _has_rows(each)]
-
-
-def _has_rows(data: Mapping[str, Any]) -> bool:
-    rows = data.get("rows")
-    if not (isinstance(rows, list) and rows and isinstance(data.get("columns") or [], list)):
-        return False
-    return all(row and isinstance(row, list | dict) for row in rows)
-
-
 def _is_list(value: Any, length: int) -> bool:
     return isinstance(value, list) and len(value) == length
 
 
-def _number(amount: Decimal) -> int | float:
-    return float(amount) if places(amount) > 0 else int(amount)
+def _number(amount: Decimal) -> int | float | str:
+    """An amount with more digits than a float holds stays text."""
+    if places(amount) <= 0:
+        return int(amount)
+    return float(amount) if Decimal(repr(float(amount))) == amount else f"{amount:f}"
 
 
 def _cell(value: Any, decimals: int) -> Cell:
-    if value is None or isinstance(value, bool) or not isinstance(value, int | float):
+    if value is None or isinstance(value, bool) or not isinstance(value, int | float) or not isfinite(value):
         return None if value is None else parse(tidy(str(value)))
-    amount = Decimal(value if isinstance(value, int) else f"{value:.16g}" if decimals else f"{value:.15g}")
+    # Without a printed precision, what lies beyond 15 digits is the noise of floating point.
+    amount = Decimal(repr(value) if decimals or isinstance(value, int) else f"{value:.15g}")
     return Decimal(f"{amount:.{decimals}f}") if decimals > places(amount) else amount

@@ -1,23 +1,35 @@
 """Rules on tables that are read, and on files that are written or given to `harness check`."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
+import harness_plugin_finance as pack
 from harness_host import Check, Fail, Pass, Rule, Session, Unchecked, Verdict, Warn
-from harness_plugin_finance import labels, sources
-from harness_plugin_finance.balance import ASSETS, check_balance
-from harness_plugin_finance.formats.text import MARKDOWN_RULE
-from harness_plugin_finance.reading import Document, read
+from harness_plugin_finance import sources
+from harness_plugin_finance.formats import MARKDOWN_RULE
 from harness_plugin_finance.settings import Settings
-from harness_plugin_finance.sums import Gap, Sum, check_sums
-from harness_plugin_finance.table import Refused, Table, table_data
-from harness_plugin_finance.verdicts import failures, remarks
-
-Examine = Callable[[Sequence[Table]], tuple[list[Sum], list[Gap]]]
 
 FILES = ("*.csv", "*.tsv", "*.md", "*.markdown", "*.xlsx", "*.xlsm", "*.pdf")
 _REPORT_IT = "The discrepancy is in the source: report it, and change no figure."
+
+
+def table_data(data: Any) -> list[Mapping[str, Any]]:
+    """The tables in a tool's result: a dict with `rows`, or several under `tables`."""
+    listed = data["tables"] if isinstance(data, dict) and isinstance(data.get("tables"), list) else [data]
+    return [each for each in listed if isinstance(each, dict) and _has_rows(each)]
+
+
+def _has_rows(data: Mapping[str, Any]) -> bool:
+    rows = data.get("rows")
+    if not (isinstance(rows, list) and rows and isinstance(data.get("columns") or [], list)):
+        return False
+    return all(row and isinstance(row, list | dict) for row in rows)
 
 
 def has_model(session: Session | None) -> bool:
@@ -25,7 +37,7 @@ def has_model(session: Session | None) -> bool:
 
 
 def _as_result(text: str) -> Check:
-    tables = [table.to_data() for table in read("example.csv", text.encode(), Settings()).tables]
+    tables = [table.to_data() for table in pack.reading.read("example.csv", text.encode(), Settings()).tables]
     return Check("tool_result", {"path": "example.csv", "sha256": "", "tables": tables}, "read_table")
 
 
@@ -42,29 +54,31 @@ _BALANCED, _UNBALANCED = _SHEET.format(2664), _SHEET.format(2964)
 class _OnResult(Rule):
     """By default it applies to what `read_table` returns, from whichever tool. With `tools`, to any table."""
 
-    examine: Examine
     nothing: str
+
+    def examine(self, tables: list[pack.table.Table]) -> tuple[list[pack.sums.Sum], list[pack.sums.Gap]]:
+        return pack.sums.check_sums(tables)
 
     def fits(self, check: Check) -> bool:
         return bool(table_data(check.value)) and (self.tools is not None or {"path", "sha256"} <= check.value.keys())
 
     def check(self, check: Check) -> list[Verdict]:
-        sums, gaps = self.examine([Table.of(each) for each in table_data(check.value)])
-        session, path, faults = check.session, check.value.get("path"), failures(sums)
+        sums, gaps = self.examine([pack.table.Table.of(each) for each in table_data(check.value)])
+        session, path, faults = check.session, check.value.get("path"), pack.verdicts.failures(sums)
         # A model could clear a failure only by changing the source. It is held to reporting it instead.
         if faults and session and has_model(session):
             is_own = sources.is_own_work(session, str(path))
             if not is_own:
                 sources.remember(session, str(path or check.tool), sums, check.value.get("sha256", "none"))
             faults = [Warn(each.message if is_own else f"{each.message} {_REPORT_IT}", each.place) for each in faults]
-        return [replace(each, subject=path) for each in [*remarks(sums, gaps), *faults] or [Unchecked(self.nothing)]]
+        said = [*pack.verdicts.remarks(sums, gaps, in_brief=True), *faults] or [Unchecked(self.nothing)]
+        return [replace(each, subject=path) for each in said]
 
 
 class TotalsAddUp(_OnResult):
     """In a table that was read, totals and nested subtotals add up within rounding."""
 
     name, nothing = "totals_add_up", "No total was found."
-    examine = staticmethod(check_sums)
     passes, fails = property(lambda _: [_as_result(_SOUND)]), property(lambda _: [_as_result(_UNSOUND)])
 
 
@@ -72,14 +86,16 @@ class SheetBalances(_OnResult):
     """In a balance sheet that was read, assets equal liabilities plus equity."""
 
     name, nothing = "sheet_balances", "No balance sheet was found."
-    examine = staticmethod(check_balance)
     passes, fails = property(lambda _: [_as_result(_BALANCED)]), property(lambda _: [_as_result(_UNBALANCED)])
+
+    def examine(self, tables: list[pack.table.Table]) -> tuple[list[pack.sums.Sum], list[pack.sums.Gap]]:
+        return pack.balance.check_balance(tables)
 
     def fits(self, check: Check) -> bool:
         if not super().fits(check):
             return False
         rows = (row for table in table_data(check.value) for row in table["rows"])
-        return any(ASSETS.search(str(row[0] if isinstance(row, list) else row)) for row in rows)
+        return any(pack.balance.ASSETS.search(str(row[0] if isinstance(row, list) else row)) for row in rows)
 
 
 class SomethingChecked(_OnResult):
@@ -89,20 +105,29 @@ class SomethingChecked(_OnResult):
     passes, fails = property(lambda _: [_as_result(_SOUND)]), property(lambda _: [_as_result("Name,Age\nAda,36")])
 
     def check(self, check: Check) -> list[Verdict]:
-        tables = [Table.of(each) for each in table_data(check.value)]
-        if check_sums(tables)[0] or check_balance(tables)[0]:
+        tables = [pack.table.Table.of(each) for each in table_data(check.value)]
+        if pack.sums.check_sums(tables)[0] or pack.balance.check_balance(tables)[0]:
             return [Pass()]
         return [
             Fail(f"No sum in {check.value.get('path', 'the result')} could be checked, so the audit has not passed.")
         ]
 
 
+def _with_bar(pages: list[int]) -> Iterator[int]:
+    from click import progressbar
+
+    is_hidden = len(pages) < 20 or not (sys.stderr and sys.stderr.isatty())
+    with progressbar(pages, label="Reading pages", show_pos=True, file=sys.stderr, hidden=is_hidden) as bar:
+        yield from bar
+
+
 @lru_cache(maxsize=1)  # several rules are shown each file in turn
-def document_of(path: str, content: bytes, settings: Settings) -> Document:
+def document_of(path: str, content: bytes, settings: Settings, is_quiet: bool) -> pack.reading.Document:
+    """The file's tables, or else a note of why it was not read."""
     try:
-        return read(path, content, settings)
-    except Refused as refusal:
-        return Document(notes=[f"It was not read: {refusal}"])
+        return pack.reading.read(path, content, settings, track=iter if is_quiet else _with_bar)
+    except pack.table.Refused as refusal:
+        return pack.reading.Document(notes=[f"It was not read: {refusal}"])
 
 
 class OnFile(Rule):
@@ -112,19 +137,19 @@ class OnFile(Rule):
         self.settings = settings
 
     def fits(self, check: Check) -> bool:
-        return not str(check.path).lower().endswith((".md", ".markdown")) or bool(MARKDOWN_RULE.search(check.value))
+        return not str(check.path).lower().endswith((".md", ".markdown")) or bool(re.search(MARKDOWN_RULE, check.value))
 
-    def document(self, check: Check) -> Document:
-        return document_of(check.path or "", check.content, self.settings)
+    def document(self, check: Check) -> pack.reading.Document:
+        return document_of(check.path or "", check.content, self.settings, has_model(check.session))
 
-    def verdicts(self, check: Check, sums: list[Sum], gaps: list[Gap]) -> list[Verdict]:
+    def verdicts(self, check: Check, sums: list[pack.sums.Sum], gaps: list[pack.sums.Gap]) -> list[Verdict]:
         inherited = [each for each in sums if not each.holds and sources.is_inherited(check.session, each)]
-        old = [Warn(f"{each.message} {_REPORT_IT}", each.place) for each in failures(inherited)]
-        new = failures([each for each in sums if not any(each is other for other in inherited)])
+        old = [Warn(f"{each.message} {_REPORT_IT}", each.place) for each in pack.verdicts.failures(inherited)]
+        new = pack.verdicts.failures([each for each in sums if not any(each is other for other in inherited)])
         if check.session:
             hint = "If you copied these figures, keep them: check their source with read_table, and report it."
             new[-1:] = [replace(each, message=f"{each.message} {hint}") for each in new[-1:]]
-        return [*remarks(sums, gaps), *old, *new]
+        return [*pack.verdicts.remarks(sums, gaps), *old, *new]
 
 
 class FileTotalsAddUp(OnFile):
@@ -138,11 +163,15 @@ class FileTotalsAddUp(OnFile):
             return False
         # In a run, a file that has none of a statement's words is none of this pack's business.
         start = check.value[:100_000] + check.value[-10_000:]
-        return not check.session or _is_binary(check) or bool(labels.TOTAL.search(start) or labels.RESULT.search(start))
+        return (
+            not check.session
+            or _is_binary(check)
+            or bool(pack.labels.TOTAL.search(start) or pack.labels.RESULT.search(start))
+        )
 
     def check(self, check: Check) -> list[Verdict]:
         document = self.document(check)
-        said = [*self.verdicts(check, *check_sums(document.tables)), *map(Unchecked, document.notes)]
+        said = [*self.verdicts(check, *pack.sums.check_sums(document.tables)), *map(Unchecked, document.notes)]
         return said or [Unchecked("No total was found.")]
 
 
@@ -153,10 +182,10 @@ class FileSheetBalances(OnFile):
     passes, fails = [_as_file(_BALANCED)], [_as_file(_UNBALANCED)]
 
     def fits(self, check: Check) -> bool:
-        return super().fits(check) and (_is_binary(check) or bool(ASSETS.search(check.value[:1_000_000])))
+        return super().fits(check) and (_is_binary(check) or bool(pack.balance.ASSETS.search(check.value[:1_000_000])))
 
     def check(self, check: Check) -> list[Verdict]:
-        said = self.verdicts(check, *check_balance(self.document(check).tables))
+        said = self.verdicts(check, *pack.balance.check_balance(self.document(check).tables))
         return said or [Unchecked("No balance sheet was found.")]
 
 

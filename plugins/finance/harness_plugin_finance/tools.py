@@ -1,17 +1,14 @@
 """`read_table`, and the report that ends an audit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import harness_plugin_finance as pack
 from harness_host import Action, Session, Tool, ToolError, ToolResult, in_thread, tool
-from harness_plugin_finance.balance import check_balance
-from harness_plugin_finance.reading import read
 from harness_plugin_finance.settings import Settings
-from harness_plugin_finance.sums import check_sums
-from harness_plugin_finance.table import Refused, Table, table_data
-from harness_plugin_finance.verdicts import failures, remarks
+from harness_plugin_finance.table_rules import table_data
 
 
 class ReadTable(Tool):
@@ -36,12 +33,19 @@ class ReadTable(Tool):
             pages: Of a PDF, as in "41-43".
         """
         settings, name = self.settings or _settings(session), _resolved(path, session)
+
+        def track(numbers: list[int]) -> Iterator[int]:
+            for done, number in enumerate(numbers):
+                if session and done % 10 == 9:
+                    session.progress(f"Read {done} of {len(numbers)} pages")
+                yield number
+
         try:
             content = _content(name, session, max(settings.max_bytes, settings.max_text_bytes))
-            document = read(name, content, settings, None if pages is None else str(pages), sheet)
+            document = pack.reading.read(name, content, settings, None if pages is None else str(pages), sheet, track)
         except OSError as error:
             raise ToolError(f"Cannot read {path}: {error.strerror or error}.") from None
-        except Refused as refusal:
+        except pack.table.Refused as refusal:
             raise ToolError(f"Cannot read {path}: {refusal}") from None
         if not document.tables:
             raise ToolError(f"{path} has no table: no rows of figures were found. {' '.join(document.notes)}".strip())
@@ -74,10 +78,10 @@ def _content(name: str, session: Session | None, limit: int) -> bytes:
 @tool(effects=[])
 def report_audit(last_result: dict[str, Any]) -> ToolResult:
     """Say what was checked in the tables that the step before has read, and what could not be."""
-    tables = [Table.of(each) for each in table_data(last_result)]
-    (sums, gaps), (balances, unbalanced) = check_sums(tables), check_balance(tables)
+    tables = [pack.table.Table.of(each) for each in table_data(last_result)]
+    (sums, gaps), (balances, unbalanced) = pack.sums.check_sums(tables), pack.balance.check_balance(tables)
     sums, gaps = sums + balances, gaps + unbalanced
-    said = [*failures(sums), *remarks(sums, gaps)]
+    said = [*pack.verdicts.failures(sums), *pack.verdicts.remarks(sums, gaps)]
     faults, path = sum(not each.holds for each in sums), last_result.get("path", "The tables")
     summary = f"{path}: {len(sums) - faults:,} of {len(sums):,} checked sums add up."
     lines = [f"  {each.status:<9}  {f'{each.place}: ' if each.place else ''}{each.message}" for each in said]

@@ -7,25 +7,21 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import combinations, permutations
 
-from harness_host import Check, Fail, Pass, Rule, Session, Verdict, Warn, as_text
+from harness_host import Session, as_text
 from harness_plugin_finance import labels, sources
 from harness_plugin_finance.figures import is_percentage, parse, places, tidy
-from harness_plugin_finance.table import Table, table_data
+from harness_plugin_finance.table import Table
 
-_SCALES = {
-    "k": 3,
-    "thousand": 3,
-    "千": 3,
-    "万": 4,
-    "m": 6,
-    "mn": 6,
-    "mm": 6,
-    "million": 6,
-    "百万": 6,
-    "千万": 7,
-    "亿": 8,
+_NAMES = {
+    3: "k thousand 千",
+    4: "万",
+    6: "m mn mm million 百万",
+    7: "千万",
+    8: "亿",
+    9: "b bn billion",
+    12: "t tn trillion 万亿",
 }
-_SCALES |= {"b": 9, "bn": 9, "billion": 9, "万亿": 12, "t": 12, "tn": 12, "trillion": 12}
+_SCALES = {name: power for power, names in _NAMES.items() for name in names.split()}
 _TABLE_SCALES = (0, 3, 4, 6, 8, 9)
 _MONTH = rf"(?:{labels.MONTH})\.?"
 # Numbers that are not amounts: dates, references to places, list items, and parts of names.
@@ -90,12 +86,12 @@ class _Values:
         return found
 
 
-def untraced(answer: str, tables: Sequence[Table], given: str) -> tuple[list[Figure], int]:
-    """The figures that cannot be traced, and how many there are in all. `given` is other text that may be quoted."""
+def untraced(answer: str, tables: Sequence[Table], quoted: str) -> tuple[list[Figure], int]:
+    """The figures that cannot be traced, and how many there are in all. `quoted` is other text that it may draw on."""
     figures = list(dict.fromkeys(figures_in(answer)))[:_FIGURES]
     words = [text for table in tables for text in (table.title, *table.columns)]
     words += (cell for table in tables for row in table.rows for cell in row if isinstance(cell, str))
-    printed = list(figures_in("\n".join([given, *words]), small=True))
+    printed = list(figures_in("\n".join([quoted, *words]), small=True))
     stated = [float(amount) for table in tables for _, _, amount in table.amounts()]
     stated += (float(value) * 10.0**shift for each in printed for value in each.readings for shift in {0, each.scale})
     amounts = _Values([*stated, *_column_totals(tables)])
@@ -162,31 +158,7 @@ def _percentages(groups: list[list[float]]) -> Iterator[float]:
         yield from (100 * one / other, 100 * (one - other) / other)
 
 
-class FiguresTraced(Rule):
-    """Each figure in a model's answer is in a table that was read, or follows from figures that the answer names."""
-
-    name, on, live = "figures_traced", "answer", True
-
-    def fits(self, check: Check) -> bool:
-        return bool(check.session and check.session.events("finance.read") and check.session.has_model)
-
-    def check(self, check: Check) -> Verdict:
-        assert check.session
-        reads, state = check.session.events("finance.read"), check.session.state
-        results = [state.all_calls[call].data for call in dict.fromkeys(event.data["call"] for event in reads)]
-        tables = [Table.of(each) for result in results for each in table_data(result)]
-        missing, count = untraced(check.value, tables, "\n".join(_given(check.session)))
-        if not missing:
-            return Pass(f"{count} figure{'s' * (count != 1)} traced to the tables that were read." if count else "")
-        message = (
-            f"Not in the tables that were read: {'; '.join(each.text for each in missing[:10])}. Correct each, "
-            "or give the figures that it is worked out from."
-        )
-        # A later task may be about something else altogether.
-        return Fail(message) if reads[-1].data["turn"] == state.turn else Warn(message)
-
-
-def _given(session: Session) -> Iterator[str]:
+def given(session: Session) -> Iterator[str]:
     """What the user and other tools have said. A tool that echoes the model's own figures is no source of them."""
     yield from (f"{event.data['task']}\n{as_text(event.data['context'])}" for event in session.events("turn_started"))
     yield from (event.data["text"] for event in session.events("message_queued"))

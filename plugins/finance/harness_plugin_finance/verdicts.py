@@ -24,6 +24,8 @@ def parts_of(total: Sum) -> str:
     prefix = named[0].rpartition(" ")[0]
     if len(named) == 1:
         return f"the figures of {named[0]}"
+    if not named[-1].startswith(prefix):  # over a page break
+        return f"{named[0]} to {named[-1]}"
     numbers = [place.removeprefix(f"{prefix} ") for place in named]
     if len(numbers) > 3:
         return f"{prefix}s {numbers[0]} to {numbers[-1]}"
@@ -31,8 +33,8 @@ def parts_of(total: Sum) -> str:
 
 
 def discrepancy(total: Sum) -> str:
-    if total.garbled:
-        row, column = total.garbled[0]
+    if total.unreadable and not total.holds:
+        row, column = total.unreadable[0]
         return f"{total.table.rows[row][column]!r} is not a figure, so {name_of(total)} cannot add up."
     off = _off(total)
     text = f"{name_of(total)} is {shown(total.stated)}, but {parts_of(total)} make {shown(total.stated - off)}"
@@ -43,7 +45,7 @@ def discrepancy(total: Sum) -> str:
 
 
 def place_of(total: Sum) -> str:
-    return total.table.place(*(total.garbled[0] if total.garbled else total.at))
+    return total.table.place(*(total.unreadable[0] if total.unreadable and not total.holds else total.at))
 
 
 def _off(total: Sum) -> Decimal:
@@ -63,7 +65,7 @@ def failures(sums: Sequence[Sum]) -> list[Verdict]:
     return _listed([Fail(discrepancy(each), place_of(each)) for each in sums if not each.holds])
 
 
-def remarks(sums: Sequence[Sum], gaps: Sequence[Gap]) -> list[Verdict]:
+def remarks(sums: Sequence[Sum], gaps: Sequence[Gap], in_brief: bool = False) -> list[Verdict]:
     """What adds up, what only just does, and what could not be checked."""
     sound = [each for each in sums if each.holds]
     doubts: list[Verdict] = [
@@ -76,7 +78,9 @@ def remarks(sums: Sequence[Sum], gaps: Sequence[Gap]) -> list[Verdict]:
             message = f'{name_of(first)} adds up only without "{first.table.label(row)}" ({first.table.places[row]}).'
             doubts.append(Warn(message, first.table.places[first.at[0]]))
     unchecked: list[Verdict] = [Unchecked(gap.message, gap.place) for gap in gaps]
-    return [*_listed(list(_passes(sound))), *_listed(doubts), *_listed(unchecked)]
+    passes = list(_passes(sound))
+    passes = [Pass(f"{len(sound):,} sums add up.")] if in_brief and len(passes) > 1 else passes
+    return [*_listed(passes), *_listed(doubts), *_listed(unchecked)]
 
 
 def _passes(sums: Sequence[Sum]) -> Iterator[Verdict]:

@@ -14,8 +14,14 @@ def audit(harness, examples):
     return lambda flow, *more: harness.cli("run", "--flow", f"examples/audit/{flow}.toml", *more)
 
 
-def test_the_bank_sheet_passes(audit):
+def test_the_first_example_prints_what_its_readme_shows(audit, examples):
     ended = audit("audit")
+    assert ended.returncode == 0 and "unchecked" not in ended.stdout, ended.stderr
+    assert ended.stdout in (examples / "README.md").read_text("utf-8")
+
+
+def test_a_sheet_without_equity_is_not_said_to_balance(audit):
+    ended = audit("audit", "--set", "file=examples/audit/bank_balance_sheet.csv")
     assert ended.returncode == 0, ended.stderr
     assert "8 of 8 checked sums add up" in ended.stdout and "no row for total equity" in ended.stdout
 
@@ -63,9 +69,15 @@ def test_importing_the_plugin_loads_no_reader():
     code = "import sys, harness_plugin_finance; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"openpyxl", "pypdfium2", "markdown_it", "charset_normalizer"} & set(loaded)
+    assert not {f"harness_plugin_finance.{name}" for name in ("labels", "figures", "reading", "sums")} & set(loaded)
 
 
 def test_the_benchmark(examples, bank_rows, tmp_path):
     (file := tmp_path / "tables.jsonl").write_text(json.dumps({"rows": bank_rows}))
     printed = subprocess.check_output([sys.executable, examples.parents[1] / "benchmarks/finance.py", file], text=True)
     assert "| All | 0 of 1 (0.0%) | 1 of 1 (100.0%) | 24 of 24 (100.0%) |" in printed
+
+
+def test_the_benchmark_on_a_report(examples):
+    command = [sys.executable, examples.parents[1] / "benchmarks/finance.py", f"{examples / 'balance_sheet.csv'}=row"]
+    assert "| 18 | 0 | yes | 54 of 54 (100.0%) | 54 of 54 (100.0%) |" in subprocess.check_output(command, text=True)

@@ -71,6 +71,29 @@ def test_a_sum_that_runs_over_a_page_break(repeats_headings, bank_rows, check):
     assert "500 too low" in fault
 
 
+def test_a_long_report_with_running_heads_and_a_column_that_is_empty_on_one_page(check):
+    head, prose = ["Annual report", "", "of the year 2025"], [["It was a year like most of the others."]]
+    first = [["", "2025", "2024", "2023"], ["Loans", "5,318", "4,127", "3,904"], ["Bonds", "2,764", "2,391", "1,877"]]
+    second = [["Land", "1,947", "", "1,204"], ["Plant", "863", "", "917"], ["Cash", "419", "", "338"]]
+    third = [["Total", "11,311", "6,518", "8,640"]]
+    found = check(pdf(*([head, *page] for page in [prose] * 120 + [first, second, third])), "a.pdf")
+    (fault,) = found.of("fail")
+    assert fault.startswith("fail page 123, line 2") and "page 121, line 3 to page 122, line 4 make 8,240" in fault
+
+
+@pytest.mark.parametrize("figures_at", [0, 0.5, 1])
+def test_a_label_wrapped_around_its_figures(figures_at, check):
+    canvas = Canvas(content := io.BytesIO())
+    rows = [("", "2025", "2024"), ("Total assets", "9,530", "8,373"), ("Total liabilities and", "9,530", "8,373")]
+    for at, (label, *cells) in enumerate(rows):
+        canvas.drawString(40, 700 - 20 * at, label)
+        for column, cell in enumerate(cells):
+            canvas.drawRightString(400 + 80 * column, 700 - 20 * at - 16 * figures_at * (at == 2), cell)
+    canvas.drawString(40, 644, "Equity")
+    canvas.save()
+    assert "Total assets agrees with liabilities and equity" in check(content.getvalue(), "a.pdf")[-1]
+
+
 def test_two_tables_on_a_page(check):
     one = [
         ["", "2025", "2024"],
@@ -127,7 +150,7 @@ def test_a_scan_is_unchecked(check):
     [
         (lambda: pdf([["a", "1"]], encrypt="secret"), {}, "without a password"),
         (lambda: pdf([["a", "1"]])[:300], {}, "cannot be opened as a PDF"),
-        (lambda: pdf(*[[["a", "1"]]] * 101), {}, r"101 pages are over the limit of 100 \(max_pages\)"),
+        (lambda: pdf(*[[["a", "1"]]] * 3), {"max_pages": 2}, "3 pages are over the limit of 2.*max_pages"),
         (lambda: pdf([["a", "1"]]), {"pdf_seconds": 0.001}, "pdf_seconds"),
         (lambda: pdf([["a", "1"]]), {"max_bytes": 100}, "max_bytes"),
     ],

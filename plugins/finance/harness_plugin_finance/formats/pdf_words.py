@@ -1,4 +1,4 @@
-"""A script that prints the words of a PDF, with their places, as JSON.
+"""A script that prints lines of JSON: the numbers of the pages of a PDF, then the words of each, or else an error.
 
 It runs in a process of its own: PDFium is not thread-safe, and a hostile file can exhaust time or memory.
 """
@@ -7,7 +7,7 @@ import json
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
@@ -45,15 +45,19 @@ def words(page: Any) -> Iterator[list[Any]]:
         yield word
 
 
-def main(spans: list[list[int]], most: int) -> dict[str, Any]:
+def main(spans: list[list[int]], most: int) -> Iterator[Any]:
     document = pdfium.PdfDocument(sys.stdin.buffer.read())
     count = len(document)
+    numbers = sorted({at for first, last in spans or [[1, count]] for at in range(first, min(last, count + 1) + 1)})
     if any(last > count for _, last in spans):
-        return {"error": f"it has only {count} page{'s' * (count != 1)}. Name pages among those."}
-    numbers = sorted({number for first, last in spans or [[1, count]] for number in range(first, last + 1)})
-    if len(numbers) > most:
-        return {"error": f'{len(numbers):,} pages are over the limit of {most} (max_pages). Name some, as in "41-43".'}
-    return {"pages": {number: list(words(document[number - 1])) for number in numbers}}
+        yield {"error": f"it has only {count} page{'s' * (count != 1)}. Name pages among those."}
+    elif len(numbers) > most:
+        yield {"error": f"{len(numbers):,} pages are over the limit of {most:,}. Raise plugins.finance.max_pages."}
+    else:
+        yield numbers
+        for number in numbers:
+            with closing(document[number - 1]) as page:
+                yield list(words(page))
 
 
 if __name__ == "__main__":
@@ -62,7 +66,8 @@ if __name__ == "__main__":
 
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
     try:
-        print(json.dumps(main(*json.loads(sys.argv[1]))))
+        for reply in main(*json.loads(sys.argv[1])):
+            print(json.dumps(reply), flush=True)
     except (pdfium.PdfiumError, ValueError) as error:
         remedy = "Save a copy without a password." if "password" in str(error) else "Export it again."
         print(json.dumps({"error": f"it cannot be opened as a PDF ({str(error).rstrip('.')}). {remedy}"}))

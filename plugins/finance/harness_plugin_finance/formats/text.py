@@ -12,7 +12,6 @@ from harness_plugin_finance.table import Refused
 
 # What Excel writes: "CSV UTF-8", "Unicode Text", and plain "CSV" on Western and Chinese Windows.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030", "big5"]
-MARKDOWN_RULE = re.compile(r"^[ \t>]*(?:\|[ \t]*:?-+:?[ \t]*\||:?-+:?[ \t]*\|[ \t]*:?-)", re.MULTILINE)
 
 
 def decode(content: bytes, encoding: str | None) -> str:

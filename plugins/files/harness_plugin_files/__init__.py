@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from harness_host import (
+    FILES,
     Flag,
     Options,
     Service,
@@ -16,8 +17,9 @@ from harness_host import (
 )
 from harness_plugin_files.disk import LARGEST_FILE, DiskFiles
 from harness_plugin_files.in_memory import MemoryFiles
+from harness_plugin_files.listing import list_files
 from harness_plugin_files.reading import read_file
-from harness_plugin_files.searching import list_files, search_files
+from harness_plugin_files.searching import search_files
 from harness_plugin_files.writing import delete_file, edit_file, write_file
 
 __all__ = ["DiskFiles", "MemoryFiles"]
@@ -27,7 +29,9 @@ class Settings(Options):
     roots: Annotated[list[Path], Flag("--root", "DIR")] = Field(
         default=[], description="A further folder that the file tools may use."
     )
-    max_file_bytes: int = Field(default=LARGEST_FILE, ge=1, description="The largest file that is read or written.")
+    max_file_bytes: int = Field(
+        default=LARGEST_FILE, ge=1, description="The largest file that is changed, or read whole."
+    )
 
 
 def _workspace_files(session: Session, settings: Settings) -> DiskFiles | None:
@@ -47,7 +51,7 @@ def _workspace_files(session: Session, settings: Settings) -> DiskFiles | None:
 @hookimpl
 def harness_services(settings: Settings) -> list[Service]:
     return [
-        Service("files", lambda session: _workspace_files(session, settings)),
+        Service(FILES, lambda session: _workspace_files(session, settings)),
     ]
 
 

@@ -1,18 +1,35 @@
-"""What the tools share: the session's store, a record of what was read, and faults put in words for the model."""
+"""What the tools share: the session's store, lenient arguments, and faults put in words for the model."""
 
-import hashlib
+import io
+import posixpath
+import re
+import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Annotated, Any, BinaryIO
 
-from harness_host import Action, FileStore, Session, ToolError, is_secret_file
+from pydantic import BeforeValidator
+
+from harness_host import PATH_LIMITS, Action, FileStore, Session, ToolError, ToolResult, is_secret_file
+from harness_plugin_files.disk import DiskFiles
 
 _HINTS: dict[type[OSError], str] = {
-    FileNotFoundError: "It does not exist. list_files shows what does",
     IsADirectoryError: "It is a folder. Name a file; list_files shows those in it",
     NotADirectoryError: "A part of this path is a file, not a folder",
 }
-_NOTE_CHARACTERS = 150
+_NOTE_CHARACTERS = 300
+_MOST_COMPARED = 2000  # names
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?:[\w+/=\s\\:,]++|-(?!----))*+")
+
+
+def _unless_blank(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() in ("", "null", "none") else value
+
+
+# Weak models fill in an optional argument that they mean to leave out.
+Number = Annotated[int | None, BeforeValidator(_unless_blank)]
+Switch = Annotated[bool | None, BeforeValidator(_unless_blank)]
 
 
 def store_of(session: Session) -> FileStore:
@@ -20,24 +37,63 @@ def store_of(session: Session) -> FileStore:
     return session.files
 
 
+def opened(store: FileStore, path: str) -> BinaryIO:
+    """The file, to be read in parts. Only one on the disk may be of any size."""
+    return store.open(path) if isinstance(store, DiskFiles) else io.BytesIO(store.read(path))
+
+
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def explained(session: Session, path: str) -> Iterator[None]:
     try:
         yield
+    except FileNotFoundError:
+        raise ToolError(_absence(session, path)) from None
     except OSError as error:
         raise ToolError(f"{path}: {_HINTS.get(type(error)) or error.strerror or error}.") from None
 
 
-def sha256(content: bytes | None) -> str | None:
-    """Names a file's state. `None` is no file."""
-    return None if content is None else hashlib.sha256(content).hexdigest()
+def missing(session: Session, path: str) -> ToolResult:
+    """To a model, that a file is not there is an answer. A step that needs the file has failed."""
+    if is_step(session):
+        raise FileNotFoundError
+    return ToolResult(text=_absence(session, path))
 
 
-def content_of(store: FileStore, path: str) -> bytes | None:
-    try:
-        return store.read(path)
-    except FileNotFoundError:
-        return None
+def _absence(session: Session, path: str) -> str:
+    alike = _look_alikes(session, path)
+    return f"{path} does not exist. " + (
+        f"Did you mean {' or '.join(alike)}?" if alike else "list_files shows what does."
+    )
+
+
+def _look_alikes(session: Session, path: str) -> list[str]:
+    """Names that differ in case, accents or kinds of space; or else the same name elsewhere, or a near one."""
+    from difflib import get_close_matches
+
+    store, names = store_of(session), list[str]()
+    with suppress(OSError):
+        path = store.resolve(path)
+    for folder in dict.fromkeys([posixpath.dirname(path) or ".", "."]):
+        with suppress(OSError):
+            names += islice(store.walk(folder), _MOST_COMPARED)
+    plain = {name: _plain(name) for name in names if not is_denied(session, name)}
+    wanted = _plain(path)
+    near = get_close_matches(wanted, set(plain.values()), cutoff=0.85)
+    return (
+        [name for name in plain if plain[name] == wanted]
+        or [name for name in plain if f"/{plain[name]}".endswith(f"/{posixpath.basename(wanted)}")]
+        or [name for name in plain if plain[name] in near]
+    )[:3]
+
+
+def _plain(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name.replace("\u2019", "'").replace("\\", "/")).casefold()
+    return "".join(letter for letter in letters if not unicodedata.combining(letter)).strip()
+
+
+def is_denied(session: Session, name: str) -> bool:
+    limits = session.service(PATH_LIMITS)
+    return bool(limits and limits.denies("read", name))
 
 
 def is_binary(content: bytes) -> bool:
@@ -49,9 +105,19 @@ def as_lines(content: bytes) -> str:
     return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
 
+def without_keys(content: bytes) -> bytes:
+    """The same lines, with any private key in them blanked."""
+    return _PRIVATE_KEY.sub(lambda key: b"\n" * key[0].count(b"\n"), content)
+
+
+def is_step(session: Session) -> bool:
+    """Whether the call is a step of a pipeline or a plan, whose result the next step uses."""
+    return session.call.position is not None
+
+
 def page_size(session: Session) -> int | None:
-    """Room for a result and its note. A step of a pipeline or a plan gets the whole, since the next step uses it."""
-    return None if session.call.position is not None else session.limits.result_characters - _NOTE_CHARACTERS
+    """Room for a result and its note. A step gets the whole."""
+    return None if is_step(session) else max(session.limits.result_characters - _NOTE_CHARACTERS, 50)
 
 
 def touching(effect: str, given: str, name: str, **more: Any) -> Action:
@@ -61,17 +127,3 @@ def touching(effect: str, given: str, name: str, **more: Any) -> Action:
 
 def is_secret(given: str, name: str) -> bool:
     return is_secret_file(given) or is_secret_file(name)
-
-
-def last_seen(session: Session) -> dict[str, str | None]:
-    """The state in which this agent last read or left each file."""
-    if "files.seen" not in session.local:
-        session.local["files.seen"] = {each.data["path"]: each.data["sha256"] for each in session.events("files.seen")}
-    seen: dict[str, str | None] = session.local["files.seen"]
-    return seen
-
-
-def mark_seen(session: Session, path: str, state: str | None) -> None:
-    if last_seen(session).get(path) != state:
-        session.append("files.seen", {"path": path, "sha256": state})
-        last_seen(session)[path] = state

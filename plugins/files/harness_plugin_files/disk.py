@@ -3,13 +3,15 @@
 import errno
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import BinaryIO
 
-from harness_plugin_files.globs import Ignores
+from harness_plugin_files.ignoring import Ignores, rules_above
+from harness_plugin_files.locking import locked
 
-LARGEST_FILE = 100_000_000
+LARGEST_FILE = 1 << 27
 
 _OUTSIDE = "It is outside the workspace. Give a path relative to that; only the user can add a folder (--root)"
 _PINS_FOLDERS = os.open in os.supports_dir_fd
@@ -31,7 +33,7 @@ class DiskFiles:
         roots: Further folders to read and write in.
         readable: Paths to read only. The collection may grow while the store is in use.
         private: Paths that are out of bounds even though they lie within a root.
-        max_bytes: The largest file.
+        max_bytes: The largest file that is read whole, or written.
     """
 
     def __init__(
@@ -51,29 +53,36 @@ class DiskFiles:
     def resolve(self, path: str, *, write: bool = False) -> str:
         return self._name(self._locate(path, write))
 
-    def read(self, path: str) -> bytes:
+    def open(self, path: str) -> BinaryIO:
+        """The file, of any size, to be read in parts."""
         with _beside(self._locate(path)) as (folder, name):
             descriptor = os.open(name, _READ, dir_fd=folder)
         try:
-            found = _regular(os.fstat(descriptor), path)
-            self._check_size(found.st_size, path)
-            with os.fdopen(descriptor, "rb", closefd=False) as file:
-                return file.read()
-        finally:
+            _regular(os.fstat(descriptor), path)
+        except OSError:
             os.close(descriptor)
+            raise
+        return os.fdopen(descriptor, "rb")
 
-    def write(self, path: str, content: bytes, *, mode: int | None = None) -> None:
-        """`mode` is for a new file; one that exists keeps its own, and its owner."""
+    def read(self, path: str) -> bytes:
+        with self.open(path) as file:
+            self._check_size(os.fstat(file.fileno()).st_size, path)
+            return file.read()
+
+    def write(self, path: str, content: bytes, *, check: Callable[[], None] = lambda: None) -> None:
+        """A file that exists keeps its permissions and its owner.
+
+        `check` is called last, and may raise to prevent the change. No other store changes the file in between.
+        """
         self._check_size(len(content), path)
-        with _beside(self._locate(path, write=True), create=True) as (folder, name):
+        with _beside(real := self._locate(path, write=True), create=True) as (folder, name):
             old = None
             with suppress(FileNotFoundError):
                 old = _regular(os.stat(name, dir_fd=folder, follow_symlinks=False), path)
-                mode = stat.S_IMODE(old.st_mode)
-            if old and not os.access(name, os.W_OK, dir_fd=folder):  # a rename would pay that no heed
+            if old and not os.access(name, os.W_OK, dir_fd=folder):  # a rename would ignore that
                 raise fault(errno.EACCES, path, "The file is read-only")
             draft = Path(name).with_name(f".harness-{os.urandom(6).hex()}.tmp")
-            descriptor = os.open(draft, _CREATE, 0o666 if mode is None else 0o600, dir_fd=folder)
+            descriptor = os.open(draft, _CREATE, 0o600 if old else 0o666, dir_fd=folder)
             try:
                 with os.fdopen(descriptor, "wb") as file:
                     file.write(content)
@@ -81,21 +90,33 @@ class DiskFiles:
                     if old and hasattr(os, "fchown"):
                         with suppress(OSError):  # few users may give a file away
                             os.fchown(descriptor, old.st_uid, old.st_gid)
-                    if mode is not None and hasattr(os, "fchmod"):
-                        os.fchmod(descriptor, mode)
+                        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
                     os.fsync(descriptor)
-                os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                with locked(real.parent):
+                    check()
+                    os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 os.unlink(draft, dir_fd=folder)
                 raise
 
-    def delete(self, path: str) -> None:
-        with _beside(self._locate(path, write=True)) as (folder, name):
+    def delete(self, path: str, *, check: Callable[[], None] = lambda: None) -> None:
+        """`check` is as for `write`."""
+        with _beside(real := self._locate(path, write=True)) as (folder, name):
             _regular(os.stat(name, dir_fd=folder, follow_symlinks=False), path)
-            os.unlink(name, dir_fd=folder)
+            with locked(real.parent):
+                check()
+                os.unlink(name, dir_fd=folder)
 
-    def mode(self, path: str) -> int:
-        return stat.S_IMODE(self._locate(path).stat().st_mode)
+    def status(self, path: str) -> os.stat_result:
+        """The file's size, times and permissions."""
+        return self._locate(path).stat()
+
+    def private_names(self, path: str) -> Iterator[str]:
+        """The private paths below a folder, as `walk` would name them but in lower case, and each with a slash."""
+        start, name = str(self._locate(path)).lower(), self.resolve(path).lower()
+        for each in self._private:
+            if _is_within(each, start) and each != start:
+                yield f"{PurePath(name, os.path.relpath(each, start)).as_posix()}/"
 
     def walk(self, path: str = ".") -> Iterator[str]:
         """Links to folders are not entered, and links that lead out of bounds are left out."""
@@ -103,7 +124,7 @@ class DiskFiles:
         if not stat.S_ISDIR(start.stat().st_mode):
             yield self._name(start)
             return
-        ignores = Ignores(self.read, self._name(start))
+        ignores = Ignores(self.read, self._name(start), rules_above(self.root))
         stack = [self._entries(str(start), ignores.prefix)]
         while stack:
             name, entry = next(stack[-1], ("", None))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from harness_plugin_files.disk import fault
-from harness_plugin_files.globs import Ignores
+from harness_plugin_files.ignoring import Ignores
 
 
 class MemoryFiles:

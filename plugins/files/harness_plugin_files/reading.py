@@ -1,88 +1,81 @@
 """`read_file`."""
 
-import base64
-import re
-from typing import Any
+import io
+from typing import Any, BinaryIO
 
-from harness_host import Action, Image, Session, ToolError, ToolResult, in_thread, tool
+from harness_host import Action, Session, ToolError, ToolResult, in_thread, tool
+from harness_plugin_files import formats, seen
 from harness_plugin_files.access import (
-    as_lines,
-    content_of,
+    Number,
     explained,
     is_binary,
-    mark_seen,
+    is_denied,
+    is_step,
+    missing,
+    opened,
     page_size,
-    sha256,
     store_of,
     touching,
 )
+from harness_plugin_files.paging import page_of
 
-_IMAGE = re.compile(rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S)
-_LARGEST_IMAGE = 3_750_000  # 5 MB in base64
+_NOT_UTF8 = "The file is not UTF-8: each \ufffd stands for bytes that could not be read. Convert it to see them."
 
 
-async def describe_read(arguments: dict[str, Any], session: Session) -> Action:
-    path = arguments.get("path", ".")
-    with explained(path):
-        return touching("read", path, await in_thread(store_of(session).resolve, path))
+def describe_read(arguments: dict[str, Any], session: Session) -> Action:
+    path = arguments.get("path") or "."
+    with explained(session, path):
+        return touching("read", path, store_of(session).resolve(path))
 
 
 @tool(effects=["read"], needs=["files"], describe=describe_read)
 async def read_file(
-    session: Session, path: str, offset: int | None = None, limit: int | None = None, column: int | None = None
+    session: Session, path: str, offset: Number = None, limit: Number = None, column: Number = None
 ) -> ToolResult:
-    """Read a text file or an image. For a part: `limit` lines from line `offset`."""
-    if min(offset or 0, limit or 0, column or 0) < 0:
-        raise ToolError("offset, limit and column cannot be negative. Lines and columns count from 1.")
-    store, room = store_of(session), page_size(session)
+    """Read text, an image or a PDF. For a part: `limit` lines from line `offset`."""
+    if min(offset or 0, column or 0) < 0:
+        raise ToolError("offset and column cannot be negative. Lines and columns count from 1.")
+    store = store_of(session)
 
-    def look() -> tuple[str, str | None, ToolResult | None]:
-        content = content_of(store, name := store.resolve(path))
-        shown = None if content is None else _shown(path, content, offset or 1, limit or None, column or 1, room)
-        return name, sha256(content), shown
+    def look() -> tuple[str, str | None, ToolResult]:
+        with explained(session, path):
+            if is_denied(session, name := store.resolve(path)):
+                raise ToolError(f"The user has denied reading {path}.")
+            try:
+                state = seen.stamp(store, name) or seen.state_now(store, name)
+                with opened(store, name) as file:
+                    part = offset or 1, max(limit or 0, 0) or None, column or 1
+                    return name, state, _shown(session, path, file, *part)
+            except FileNotFoundError:
+                return name, None, missing(session, path)
 
-    with explained(path):
-        name, state, result = await in_thread(look)
-        mark_seen(session, name, state)
-        if result is None:
-            raise FileNotFoundError
+    name, state, result = await in_thread(look)
+    seen.mark_seen(session, name, state)
     return result
 
 
-def _shown(path: str, content: bytes, first: int, limit: int | None, column: int, room: int | None) -> ToolResult:
-    if (image := _IMAGE.match(content)) and len(content) <= _LARGEST_IMAGE:
-        picture = Image(f"image/{image.lastgroup}", base64.b64encode(content).decode())
-        return ToolResult(data=f"{path} is an image of {len(content):,} bytes.", images=[picture])
-    if image:
-        raise ToolError(f"{path} is an image of more than {_LARGEST_IMAGE:,} bytes. Make a smaller copy.")
-    if is_binary(content):
-        raise ToolError(f"{path} ({len(content):,} bytes) is binary, or text in UTF-16. Convert it to UTF-8 text.")
-    if not (text := as_lines(content)):
+def _shown(session: Session, path: str, file: BinaryIO, first: int, limit: int | None, column: int) -> ToolResult:
+    store, start, notes = store_of(session), file.read(8000), []
+    if image := formats.IMAGE.match(start):
+        return formats.image(path, store.read(path), str(image.lastgroup))
+    if start.startswith(b"%PDF-"):
+        file = io.BytesIO(formats.pdf_text(path, store.read(path)))
+    elif is_binary(start):
+        size = file.seek(0, io.SEEK_END)
+        raise ToolError(f"{path} ({size:,} bytes) is binary, or text in UTF-16. Convert it to UTF-8 text.")
+    elif not start.removeprefix(b"\xef\xbb\xbf"):
         return ToolResult(data="", text="[The file is empty.]")
-    page, note = _page(text, first, limit, column, room)
-    return ToolResult(data=page, text=page.removesuffix("\n") + f"\n[{note}]" if note else None)
-
-
-def _page(text: str, first: int, limit: int | None, column: int, room: int | None) -> tuple[str, str]:
-    """Whole lines where one fits, and a note on how to go on."""
-    total = text.count("\n") + (not text.endswith("\n"))
-    if first > total:
-        raise ToolError(f"The file has {total:,} line{'s' * (total != 1)}. Within a long line, use `column`.")
-    line_start = _past_lines(text, 0, first - 1)
-    start = line_start + column - 1
-    if start >= _past_lines(text, line_start, 1):
-        raise ToolError(f"Line {first} ends before column {column}.")
-    end = _past_lines(text, start, limit) if limit else len(text)
-    if room and end - start > room:
-        end = text.rfind("\n", start, start + room) + 1
-        if not end:
-            return text[start : start + room], f"The line goes on: offset={first}, column={column + room}."
-    last = first + text.count("\n", start, end) - 1
-    return text[start:end], f"Lines {first}-{last} of {total}. Next: offset={last + 1}." if end < len(text) else ""
-
-
-def _past_lines(text: str, position: int, count: int) -> int:
-    for _ in range(count):
-        if not (position := text.find("\n", position) + 1):
-            return len(text)
-    return position
+    elif is_step(session):
+        if not limit:  # all of it is wanted, so the store's limit on size applies
+            file = io.BytesIO(store.read(path))
+    elif path.lower().endswith(".ipynb") and (cells := formats.notebook_text(store.read(path))):
+        file = io.BytesIO(cells)
+        notes.append("These are the notebook's cells. The file itself is JSON, and is edited as that.")
+    page = page_of(file, first, limit, column, page_size(session))
+    notes += filter(None, ["" if page.is_utf8 else _NOT_UTF8, page.note])
+    text = data = "".join(page.lines)
+    if not (session.lean or is_step(session)):  # a weak model would copy the numbers into its edits
+        text = "".join(f"{number}\t{line}" for number, line in enumerate(page.lines, first))
+    if notes:
+        text = "\n".join([text.removesuffix("\n"), *(f"[{note}]" for note in notes)])
+    return ToolResult(data=data, text=text)

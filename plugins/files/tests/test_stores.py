@@ -75,7 +75,7 @@ def test_a_write_keeps_permissions_and_links_and_leaves_no_draft(root):
     with (root / "run.sh").open("rb") as reader:
         store.write("link", b"new")
         assert reader.read() == b"old"
-    assert (store.read("run.sh"), store.mode("run.sh")) == (b"new", 0o751)
+    assert (store.read("run.sh"), store.status("run.sh").st_mode & 0o777) == (b"new", 0o751)
     assert (root / "link").is_symlink()
     assert sorted(file.name for file in root.iterdir()) == ["link", "run.sh"]
 
@@ -99,7 +99,8 @@ from harness_plugin_files import DiskFiles
 if os.getuid() == 0:
     os.setuid(65534)
 with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-    DiskFiles(folder).write("a", b"old", mode=0o444)
+    DiskFiles(folder).write("a", b"old")
+    os.chmod(f"{folder}/a", 0o444)
     DiskFiles(folder).write("a", b"new")
 """
     assert (

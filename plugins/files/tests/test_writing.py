@@ -1,14 +1,15 @@
 import json
-import os
 import random
 import shutil
 import subprocess
 import sys
+import time
+import tracemalloc
 
 import pytest
-from harness_plugin_files import MemoryFiles, edits
+from harness_plugin_files import diffs, edits
 
-from harness_host import Ask, Event, Fail, Middleware, ToolError, hookimpl, rule, run_sync
+from harness_host import Ask, Fail, Middleware, Session, ToolError, hookimpl, rule, run_sync, tool
 from harness_host.testing import call
 
 
@@ -29,18 +30,13 @@ def changes(result):
     return [event.data for event in result.state.events["files.changed"]]
 
 
-def undo(agent, session="s"):
-    async def command():
-        async with agent.open(session) as opened:
-            return await opened.session.commands()["undo"].run(opened.session, "")
-
-    return run_sync(command())
-
-
 @pytest.mark.parametrize(
     ("before", "change", "after"),
     [
         (b"a\r\nb\r\nc\r\n", edit("a\nb", "x\ny\nz"), b"x\r\ny\r\nz\r\nc\r\n"),
+        (b"x\r\nx\nx", call("edit_file", path="a", old="x", new="1\n2", replace_all=True), b"1\r\n2\r\n1\n2\n1\n2"),
+        (b"x", call("edit_file", path="a", old="x", new="y", replace_all=""), b"y"),
+        (b"", edit("", "new"), b"new"),
         (b"a\r\nb", edit("b", "b\nc"), b"a\r\nb\r\nc"),
         (b"a\r\nb\nc\r\n", edit("a\nb\nc", "a\nB\nc"), b"a\r\nB\nc\r\n"),
         (b"caf\xe9 a=1\n", edit("a=1", "a=2"), b"caf\xe9 a=2\n"),
@@ -57,8 +53,14 @@ def test_a_change_keeps_every_other_byte(harness, before, change, after):
 @pytest.mark.parametrize(
     ("before", "change", "said"),
     [
-        (b"x\nx\n", edit("x", "y"), "lines 1 and 2"),
-        (b"aaa", edit("aa", "b"), "more than once"),
+        (b"x\nx\n", edit("x", "y"), "2 times, at lines 1, 2"),
+        (b"aaa", edit("aa", "b"), "2 times"),
+        (
+            b"a\ndef add(x):\n    return x\n",
+            edit("def add(y):\n    return x", "z"),
+            "line 2:\ndef add(x):\n    return x",
+        ),
+        (b"x\n", edit("1\tx", "y"), "Leave out the number"),
         (b"\tx = 1", edit("    x = 1", "y"), "other whitespace"),
         (b"x", edit("", "y"), "must be text"),
         (b"x", edit("x", "y", "none"), "does not exist"),
@@ -85,7 +87,7 @@ def test_an_edit_is_the_plain_replacement_whatever_the_line_ends():
         flat, start = content.replace("\r\n", "\n"), rng.randrange(12)
         old, new = flat[start : start + rng.randint(1, 6)], "".join(rng.choices("aé\n", k=rng.randrange(5)))
         try:
-            edited = edits.replaced(content.encode(), old, new).decode()
+            edited = edits.replaced(content.encode(), old, new)[0].decode()
         except ToolError:
             assert old == new or flat.find(old) != flat.rfind(old)
             continue
@@ -103,10 +105,12 @@ def test_an_edit_is_the_plain_replacement_whatever_the_line_ends():
 def test_git_can_apply_the_diff(harness, seed):
     rng = random.Random(seed)
     old = [str(rng.randrange(9)) for _ in range(40)]
+    padding = ["same"] * rng.choice([0, 40_000])
     new = [line if rng.random() < 0.9 else "x\ny" for line in old if rng.random() < 0.95]
-    before, after = (("\n".join(lines) + rng.choice(["", "\n"])).encode() for lines in (old, new))
+    ends = [""] if padding else ["", "\n"]
+    before, after = (("\n".join(padding + lines + padding) + rng.choice(ends)).encode() for lines in (old, new))
     file = harness.write("a", before)
-    subprocess.run(["git", "apply"], input=edits.diff("a", before, after).encode() + b"\n", cwd=file.parent, check=True)
+    subprocess.run(["git", "apply"], input=diffs.diff("a", before, after).encode() + b"\n", cwd=file.parent, check=True)
     assert file.read_bytes() == after
 
 
@@ -174,68 +178,18 @@ def test_a_rule_on_files_sees_what_is_written(harness):
     assert len(run.model.requests) == 4
 
 
-def test_undo_goes_back_a_turn_at_a_time(harness):
-    script = harness.write("run.sh", b"\x00\xff")
-    script.chmod(0o750)
-    first = [write("one"), "Done."]
-    second = [edit("one", "two"), edit("two", "three"), write("", "new"), call("delete_file", path="run.sh"), "Done."]
-    agent = harness.agent([*first, *second, "Fine."])
-    agent.run("First.", session="s")
-    with open(changes(agent.run("Second.", session="s"))[-1]["backup"], "rb") as backup:  # noqa: PTH123
-        assert backup.read() == b"\x00\xff" and os.fstat(backup.fileno()).st_mode & 0o777 == 0o600
-    assert undo(agent) == "Restored a.\nRemoved new.\nRestored run.sh."
-    assert {file.name: file.read_bytes() for file in script.parent.iterdir()} == {"a": b"one", "run.sh": b"\x00\xff"}
-    assert script.stat().st_mode & 0o777 == 0o750
-    assert (undo(agent), undo(agent)) == ("Removed a.", "There are no file-tool edits to undo.")
-    agent.run("Third.", session="s")
-    assert "The user undid your last edits to: a, new, run.sh." in agent.model.seen()
-
-
-def test_undo_keeps_a_file_that_somebody_has_changed_since(harness):
-    harness.write("a", "old")
-    agent = harness.run([write("mine"), "Done."], session="s").agent
-    file = harness.write("a", "theirs")
-    assert undo(agent).startswith("Kept a: something else has changed it too. Its old content is in ")
-    assert file.read_text() == "theirs"
-
-
-def test_files_in_memory_leave_nothing_on_disk(harness):
-    files = MemoryFiles({"a": "old"})
-    run = harness.run([write("new"), "Done."], session="s", workspace=None, services={"files": files})
-    assert (files.read("a"), undo(run.agent), files.read("a")) == (b"new", "Restored a.", b"old")
-    assert not harness.home.exists()
-
-
-def test_backups_go_when_they_are_old_or_their_session_is_deleted(harness):
-    for name in ("old", "recent"):
-        (harness.home / "backups" / name).mkdir(parents=True)
-    os.utime(harness.home / "backups" / "old", (0, 0))
-    harness.write("a", "old")
-    run = harness.run([write("new"), "Done."])
-    assert {each.name for each in (harness.home / "backups").iterdir()} == {"recent", run.result.state.header["uid"]}
-    run_sync(run.agent.host.notify(Event(run.result.session, "session_deleted", run.result.state.header, 0)))
-    assert [each.name for each in (harness.home / "backups").iterdir()] == ["recent"]
-
-
-def test_nothing_is_replaced_that_cannot_be_backed_up(harness):
-    harness.home.write_text("not a folder")
-    file = harness.write("a", "old")
-    harness.run([write("new"), "Done."]).assert_model_saw("no copy can be kept")
-    assert file.read_text() == "old"
-
-
 KILLED = """
 import os, sys
 from harness_host import HarnessAgent, Host
 from harness_host.testing import ScriptedModel, call
 from harness_plugin_files import writing
 
-def swap(*arguments, real=writing.swap):
+def make(*arguments, real=writing._Change.make):
     if sys.argv[2] == "after":
         real(*arguments)
     os.kill(os.getpid(), 9)
 
-writing.swap = swap
+writing._Change.make = make
 model = ScriptedModel([call("edit_file", path="a", old="x", new="xx")])
 HarnessAgent(model, host=Host(only=["files"]), workspace=".", store=sys.argv[1]).run("Go.", session="s")
 """
@@ -249,7 +203,6 @@ def test_an_edit_that_is_killed_lands_once(harness, tmp_path, moment):
     result = agent.resume("s")
     assert (result.status, result.dead_letters, file.read_text()) == ("completed", [], "xx")
     assert [each["diff"].count("+xx\n") for each in changes(result)] == [1]
-    assert (undo(agent), file.read_text()) == ("Restored a.", "x")
 
 
 def test_middleware_that_rewrites_the_content_has_its_way(harness):
@@ -265,3 +218,63 @@ def test_middleware_that_rewrites_the_content_has_its_way(harness):
 
     harness.use(upper=Plugin()).run([write("x"), "Done."])
     assert (harness.workspace / "a").read_text() == "X"
+
+
+@tool(effects=["exec"])
+def sh(command: str, session: Session) -> str:
+    """Run a command."""
+    time.sleep(0.02)  # past a step of the file system's clock
+    return subprocess.run(command, shell=True, cwd=session.workspace, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("between", [[], [call("sh", command="true")], [edit("old", "older", "notes")]])
+def test_a_change_by_the_user_is_kept_though_the_file_was_read_by_a_command(harness, between):
+    file, cat = harness.use("snapshots").write("notes", "old"), call("sh", command="cat notes")
+    agent = harness.agent([cat, "Done.", *between, write("mine", "notes"), "Done."], tools=[sh])
+    agent.run("Look.", session="s")
+    file.write_text("old, and theirs")
+    assert "has changed since" in agent.run("Write.", session="s").trace[-1]["error"]
+    assert "theirs" in file.read_text()
+
+
+@pytest.mark.parametrize("command", ["cat notes", "echo new > notes", "true"])
+def test_a_file_that_only_the_agent_has_touched_can_be_replaced(harness, command):
+    file = harness.use("snapshots").write("notes", "old")
+    harness.run([call("sh", command=command), write("mine", "notes"), "Done."], tools=[sh])
+    assert file.read_text() == "mine"
+
+
+EDITOR = """
+import sys
+from harness_host import HarnessAgent, Host
+from harness_host.testing import ScriptedModel, call
+
+edits = [call("edit_file", path="a", old=f"{sys.argv[1]}{i}=todo", new=f"{sys.argv[1]}{i}=done") for i in range(60)]
+agent = HarnessAgent(ScriptedModel([*edits, "Done."]), host=Host(only=["files"]), workspace=".")
+print("ready", flush=True), input()
+print(sum(step["outcome"] == "ok" for step in agent.run("Go.").trace))
+"""
+
+
+def test_two_processes_lose_no_acknowledged_edit(harness):
+    file = harness.write("a", "".join(f"{who}{i}=todo\n" for who in "xy" for i in range(60)))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": file.parent, "bufsize": 0}
+    both = [subprocess.Popen([sys.executable, "-c", EDITOR, who], **pipes) for who in "xy"]
+    assert [each.stdout.readline().strip() for each in both] == [b"ready", b"ready"]
+    for each in both:
+        each.stdin.write(b"\n")
+    assert sum(int(each.communicate(timeout=120)[0]) for each in both) == file.read_text().count("done") > 0
+
+
+@pytest.mark.parametrize(
+    "change", [edit("needle", "é\nthread"), call("edit_file", path="a", old="mark", new="m", replace_all=True)]
+)
+def test_an_edit_takes_less_than_three_times_the_files_size(harness, change):
+    half = b"mark\r\n" + b"a short line\r\n" * 700_000
+    file = harness.use("snapshots").write("a", half + b"needle\r\n" + half)
+    agent = harness.agent([change, "Done."])
+    tracemalloc.start()
+    outcome = agent.run("Go.").trace[0]["outcome"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert outcome == "ok" and peak < 2.6 * file.stat().st_size

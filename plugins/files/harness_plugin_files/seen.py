@@ -1,0 +1,106 @@
+"""What the agent has seen of each file, so that it never replaces a change that it does not know of."""
+
+import hashlib
+import io
+import posixpath
+from typing import BinaryIO, NotRequired, TypedDict, cast
+
+from harness_host import CHANGES, CallRecord, EventType, FileStore, Key, Session, as_text
+from harness_plugin_files.access import opened, store_of
+from harness_plugin_files.disk import DiskFiles
+
+_LARGEST_HASHED = 4_000_000
+
+
+class Seen(TypedDict):
+    path: str
+    sha256: str | None  # for a large file on the disk, its size and time
+
+
+class Intent(TypedDict):
+    """A change that is about to be made, with the file's SHA-256 before and after. `None` is no file."""
+
+    key: str
+    path: str
+    diff: str
+    before: str | None
+    after: str | None
+    places: NotRequired[int]  # how many were replaced
+    blind: NotRequired[bool]  # it is an edit of a file that holds changes which the agent has not seen
+
+
+SEEN = EventType[Seen]("files.seen")
+INTENT = EventType[Intent]("files.intent")
+_LAST_SEEN = Key[dict[str, str | None]]("files.seen")
+
+
+def sha256(content: bytes | None) -> str | None:
+    return None if content is None else hashlib.sha256(content).hexdigest()
+
+
+def state_now(store: FileStore, path: str) -> str | None:
+    """The file's SHA-256, without holding it in memory."""
+    try:
+        with opened(store, path) as file:
+            return _hashed(file)
+    except FileNotFoundError:
+        return None
+
+
+def _hashed(file: BinaryIO) -> str:
+    return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
+
+
+def stamp(store: FileStore, path: str) -> str | None:
+    """Stands for the content of a large file, so that reading a page need not read it all."""
+    if isinstance(store, DiskFiles) and (found := store.status(path)).st_size > _LARGEST_HASHED:
+        return f"{found.st_size} {found.st_mtime_ns} {found.st_ino}"
+    return None
+
+
+def last_seen(session: Session) -> dict[str, str | None]:
+    """The state in which this agent last read or left each file."""
+    if _LAST_SEEN not in session.local:
+        session.local[_LAST_SEEN] = {each.data["path"]: each.data["sha256"] for each in session.events(SEEN)}
+    return session.local[_LAST_SEEN]
+
+
+def mark_seen(session: Session, path: str, state: str | None) -> None:
+    if last_seen(session).get(path) != state:
+        session.append(SEEN, Seen(path=path, sha256=state))
+        last_seen(session)[path] = state
+
+
+def changed_behind_commands(session: Session, path: str, state: str) -> bool:
+    """Whether a command or a search may have shown the agent this file as it no longer is. It blocks."""
+    store = store_of(session)
+    if not isinstance(store, DiskFiles):
+        return False
+    own = next((each.data for each in reversed(session.root.events(INTENT)) if each.data["path"] == path), None)
+    if own and own["after"] == state:
+        return own.get("blind", False)
+    found, could_have_seen = store.status(path), False
+    changed = found.st_ctime
+    for call in reversed(session.state.all_calls.values()):
+        if not (call.started and _shows_files(call)):
+            continue
+        names_it = posixpath.basename(path) in as_text(call.arguments)
+        if names_it and (call.started > changed or _made(session, call, path, changed)):
+            return False
+        could_have_seen |= call.started < changed
+        if could_have_seen:
+            break
+    return could_have_seen
+
+
+def _shows_files(call: CallRecord) -> bool:
+    return "exec" in call.effects or ("read" in call.effects and call.tool not in ("read_file", "list_files"))
+
+
+def _made(session: Session, call: CallRecord, path: str, moment: float) -> bool:
+    """Whether the change at that moment was the call's own."""
+    assert call.started
+    if set(call.effects) <= {"read"} or moment > call.started + call.latency_ms / 1000 + 0.05:
+        return False
+    log = session.service(CHANGES)
+    return not log or path in session.block_on(log.made_by(call.key))

@@ -5,7 +5,7 @@ import io
 import posixpath
 from typing import BinaryIO, NotRequired, TypedDict, cast
 
-from harness_host import CHANGES, CallRecord, EventType, FileStore, Key, Session, as_text
+from harness_host import CHANGES, CallRecord, EventType, FileStore, Key, Session, as_text, events
 from harness_plugin_files.access import opened, store_of
 from harness_plugin_files.disk import DiskFiles
 
@@ -31,7 +31,7 @@ class Intent(TypedDict):
 
 SEEN = EventType[Seen]("files.seen")
 INTENT = EventType[Intent]("files.intent")
-_LAST_SEEN = Key[dict[str, str | None]]("files.seen")
+_LAST_SEEN = Key[tuple[float, dict[str, str | None]]]("files.seen")
 
 
 def sha256(content: bytes | None) -> str | None:
@@ -60,9 +60,17 @@ def stamp(store: FileStore, path: str) -> str | None:
 
 def last_seen(session: Session) -> dict[str, str | None]:
     """The state in which this agent last read or left each file."""
-    if _LAST_SEEN not in session.local:
-        session.local[_LAST_SEEN] = {each.data["path"]: each.data["sha256"] for each in session.events(SEEN)}
-    return session.local[_LAST_SEEN]
+    start = _attempt_start(session)
+    if _LAST_SEEN not in session.local or session.local[_LAST_SEEN][0] != start:
+        marks = (each.data for each in session.events(SEEN) if each.time >= start)
+        session.local[_LAST_SEEN] = start, {mark["path"]: mark["sha256"] for mark in marks}
+    return session.local[_LAST_SEEN][1]
+
+
+def _attempt_start(session: Session) -> float:
+    """An agent that starts afresh has none of the failed attempt in its history."""
+    restarts = session.events(events.TURN_RESTARTED)
+    return restarts[-1].time if restarts else 0
 
 
 def mark_seen(session: Session, path: str, state: str | None) -> None:
@@ -79,18 +87,16 @@ def changed_behind_commands(session: Session, path: str, state: str) -> bool:
     own = next((each.data for each in reversed(session.root.events(INTENT)) if each.data["path"] == path), None)
     if own and own["after"] == state:
         return own.get("blind", False)
-    found, could_have_seen = store.status(path), False
-    changed = found.st_ctime
+    changed, start = store.status(path).st_ctime, _attempt_start(session)
     for call in reversed(session.state.all_calls.values()):
-        if not (call.started and _shows_files(call)):
+        if not (call.started and call.started > start and _shows_files(call)):
             continue
         names_it = posixpath.basename(path) in as_text(call.arguments)
         if names_it and (call.started > changed or _made(session, call, path, changed)):
             return False
-        could_have_seen |= call.started < changed
-        if could_have_seen:
-            break
-    return could_have_seen
+        if call.started < changed:
+            return True
+    return False
 
 
 def _shows_files(call: CallRecord) -> bool:

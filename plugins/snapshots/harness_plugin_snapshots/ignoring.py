@@ -51,13 +51,13 @@ def _moved_down(line: str, folders: tuple[str, ...]) -> str | None:
     return f"{sign}/{glob}"
 
 
-def changed_since(path: Path, moment_ns: int, caches: Globs) -> bool:
-    """Whether the file, or a file in the folder, is gone or has been touched since then."""
+def changed_within(path: Path, span_ns: range, caches: Globs) -> bool:
+    """Whether the file, or a file in the folder, is gone or has been touched within that time."""
     try:
         if path.is_symlink() or not path.is_dir():
-            return path.lstat().st_ctime_ns >= moment_ns
+            return path.lstat().st_ctime_ns in span_ns
         with os.scandir(path) as entries:
             names = [entry.name for entry in entries if not caches.matches(entry.name)]
     except OSError:
         return True
-    return any(changed_since(path / name, moment_ns, caches) for name in names)
+    return any(changed_within(path / name, span_ns, caches) for name in names)

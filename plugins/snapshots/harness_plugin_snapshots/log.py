@@ -40,7 +40,7 @@ class ChangeLog:
                 settings.max_file_bytes,
             )
         self._view, self._period_here = View(), ""
-        self._one_look, self._looked_ns = asyncio.Lock(), 0
+        self._one_look = asyncio.Lock()
         self._unlooked_until: dict[str, int] = {}  # the start of each call before which no look was taken
         # From the journal, as far as it has been read:
         self._read, self._completed, self._endings = 0, 0, (0, 0)
@@ -69,12 +69,13 @@ class ChangeLog:
             if self.copies.memory is None:
                 await in_thread(self._prepare_store)
             self._start_period()
-            if self._tracker and not self._view.baseline_ns and paths is None:
+            if paths and any(map(self.files.is_folder, paths)):
+                paths = None
+            if self._tracker and not self._view.baseline_ns and not paths:
                 await self._look_again()
                 self._view = await in_thread(self._tracker.baseline, self._view, self._settings.max_bytes)
-                self._looked_ns = time.time_ns()
             elif self._tracker and self._view.baseline_ns:
-                is_recent = time.time_ns() - self._looked_ns < _RECENT_NS
+                is_recent = time.time_ns() - self._view.looked_ns < _RECENT_NS
                 if is_recent and self._tracker.index_bytes > _LARGE_INDEX_BYTES:
                     self._unlooked_until[key] = time.time_ns()
                 else:
@@ -155,7 +156,7 @@ class ChangeLog:
             await self._journal(earlier, [])
             steps = {path: step for path, step in steps.items() if path not in earlier}
         await self._journal(steps, calls)
-        self._view, self._looked_ns = view, time.time_ns()
+        self._view = view
 
     async def _look_at(self, paths: Sequence[str], calls: list[str]) -> None:
         last = self._view.seen

@@ -81,7 +81,7 @@ def standing_steps(state: LoopState) -> list[Step]:
 
 
 def _migrated_steps(state: LoopState) -> Iterator[Step]:
-    """The edits of a session from harness-host 0.2, whose file tools kept a backup of each."""
+    """The edits of a session from an earlier release, whose file tools kept a backup of each."""
     undone = {key for event in state.events.get("files.undone", ()) for key in event.data["keys"]}
     for edit in (event.data for event in state.events.get("files.intent", ())):
         if "turn" in edit and edit["key"] not in undone:

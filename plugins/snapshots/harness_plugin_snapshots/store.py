@@ -84,7 +84,7 @@ class Store:
                     self.object_file(name).unlink(missing_ok=True)
 
     def migrate(self) -> None:
-        """Move the per-edit backups of harness-host 0.2 into their sessions' folders."""
+        """Move the per-edit backups of an earlier release into their sessions' folders."""
         for old in (self.home / "backups").glob("*"):
             self.create()
             with suppress(OSError):  # another process may be moving it too
@@ -172,8 +172,18 @@ class Copies:
         with suppress(FileNotFoundError, zlib.error):
             if len(name) == hashlib.sha256().digest_size * 2:  # a migrated backup
                 return (self.folder / "backups" / name).read_bytes()
-            return zlib.decompress(self.store.object_file(name).read_bytes()).partition(b"\0")[2]
+            return _content(self.store.object_file(name).read_bytes())
         return None
+
+
+def _content(packed: bytes) -> bytes:
+    """What follows the object's header. The two are unpacked apart, since cutting it off would copy a large file."""
+    header, unpacker = zlib.decompressobj().decompress(packed, 32).partition(b"\0")[0], zlib.decompressobj()
+    unpacker.decompress(packed, len(header) + 1)
+    content = unpacker.decompress(unpacker.unconsumed_tail)
+    if not unpacker.eof:
+        raise zlib.error("the object is cut short")
+    return content
 
 
 def _compressed(content: bytes) -> Iterable[bytes]:

@@ -46,6 +46,7 @@ class View:
     seen: dict[str, Seen] = field(default_factory=dict)  # the files that the index does not have as they are
     running: dict[str, list[str] | None] = field(default_factory=dict)  # calls, with their paths if they name any
     baseline_ns: int = 0  # when the baseline was taken, if there is one
+    looked_ns: int = 0  # when all the files were last looked at
     ignored: list[str] = field(default_factory=list)  # the files and folders that were ignored then
 
     @classmethod
@@ -107,7 +108,7 @@ class Tracker:
                 self._git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", lines=added)
             self._files.copies.keep(name_of(each.version) for each in seen.values())
             (self._store.folder / "workspaces" / digest(str(self._files.root))).write_text(self._folder.name)
-        return replace(view, seen=seen | view.seen, baseline_ns=time.time_ns(), ignored=ignored)
+        return replace(view, seen=seen | view.seen, baseline_ns=(now := time.time_ns()), looked_ns=now, ignored=ignored)
 
     def look(self, view: View) -> tuple[View, Steps]:
         """All that has changed since `view`."""
@@ -139,14 +140,15 @@ class Tracker:
         return 0
 
     def unrecorded(self, view: View) -> list[str]:
-        """The ignored files and folders, and git's own data, that have changed since the baseline."""
+        """The ignored files and folders, and git's own data, that changed between the baseline and the last look."""
         root, caches, own = self._files.root, Globs(ignoring.CACHES), self._store.home.resolve()
         ignored = dict.fromkeys([*view.ignored, *(self._ignored() if git.is_installed() else ())])
         names = [name for name in ignored if not (caches.matches(name) or name in view.seen or root / name == own)]
         top = next((folder / ".git" for folder in (root, *root.parents) if (folder / ".git").exists()), root / ".git")
         history = [part for name in _HISTORY if (part := top / name).exists()]
-        changed = [name for name in names if ignoring.changed_since(root / name, view.baseline_ns, caches)]
-        if any(ignoring.changed_since(part, view.baseline_ns, caches) for part in history):
+        span_ns = range(view.baseline_ns, view.looked_ns + 1)
+        changed = [name for name in names if ignoring.changed_within(root / name, span_ns, caches)]
+        if any(ignoring.changed_within(part, span_ns, caches) for part in history):
             changed.append(".git/")
         return changed
 
@@ -213,7 +215,8 @@ class Tracker:
         self._files.know_secrets(each.version for each in last.values())
         seen = {path: self._see(path, last[path]) for path in last}
         steps = {path: (last[path].version, now.version) for path, now in seen.items()}
-        return replace(view, seen=seen), {path: step for path, step in steps.items() if step[0] != step[1]}
+        changed = {path: step for path, step in steps.items() if step[0] != step[1]}
+        return replace(view, seen=seen, looked_ns=time.time_ns()), changed
 
 
 def _with_folders(path: str) -> Collection[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from harness_host import CHANGES, Session, SetupError, counted, in_thread
 from harness_plugin_snapshots.log import ChangeLog
@@ -77,13 +78,15 @@ async def _restore(session: Session, turns: Collection[int], *, act: bool) -> Re
         # Removals come first, since a file may have taken the place of a folder.
         for path, steps in sorted(by_path.items(), key=lambda each: (each[1][0].before is not None, each[0])):
             try:
+                if session.files and (PurePath(path).is_absolute() or ".." in PurePath(path).parts):
+                    session.files.resolve(path, write=True)  # which refuses a path that is out of bounds
                 _restore_file(log.files, steps, report, act)
             except OSError as error:
                 report.keep(path, error.strerror or str(error))
 
     await in_thread(restore_all)
     for path in unrecorded:
-        report.keep(path, "it has changed, but it is ignored, so there is no copy")
+        report.keep(path, "it changed in that turn, but no copy is kept of ignored files or of git's own data")
     return report
 
 

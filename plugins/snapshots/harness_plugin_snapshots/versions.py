@@ -25,9 +25,10 @@ NO_COPY = {
     "unreadable": "it could not be read",
 }
 INDEX_FORMS = {"100644": "file", "100755": "program", "120000": "link"}
-LARGEST_NAMED = 100_000_000  # a file that a tool names is copied up to this size
+LARGEST_NAMED = 1 << 27  # a file that a tool names is copied up to this size
 
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?:\s+|\\n)[\w+/]")
+_KEY_FILES = (b"PuTTY-User-Key-File-", b"AGE-SECRET-KEY-1")
 _READ = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
@@ -53,7 +54,7 @@ def large_version(found: os.stat_result) -> str:
 
 
 def is_secret(path: str, content: bytes) -> bool:
-    return is_secret_file(path) or content.startswith(b"PuTTY-User-Key-File-") or bool(_PRIVATE_KEY.search(content))
+    return is_secret_file(path) or content.startswith(_KEY_FILES) or bool(_PRIVATE_KEY.search(content))
 
 
 class Files:
@@ -87,6 +88,9 @@ class Files:
         if (content := self.read(path, LARGEST_NAMED)[1]) is None:
             return False
         return name_of(version) in (object_id(content), hashlib.sha256(content).hexdigest())
+
+    def is_folder(self, path: str) -> bool:
+        return False
 
     def read(self, path: str, largest: int) -> tuple[Version, bytes | None]:
         """The file's form and content; or, if it is not read, its whole version and `None`."""
@@ -130,6 +134,9 @@ class DiskFiles(Files):
         if found.st_mode & 0o644 != self._usual_mode:
             return f"{stat.S_IMODE(found.st_mode):o}"
         return "program" if found.st_mode & stat.S_IXUSR else "file"
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(self.root / path)  # noqa: PTH112  # which never raises
 
     def is_behind_link(self, path: str) -> bool:
         folder = (self.root / path).parent

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness_plugin_snapshots import log as log_module
 
-from harness_host import CHANGES, Fail, HarnessAgent, Session, rule, run_sync, tool
+from harness_host import CHANGES, Action, Fail, HarnessAgent, Session, rule, run_sync, tool
 from harness_host.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
@@ -326,3 +326,27 @@ def test_diff_fork_and_undo_from_the_command_line(harness, tmp_path):
     assert (far.read_text(), near.read_bytes()) == ("old", b"1\r\n2\r\n3")
     subprocess.run(["git", "apply"], input=change["diff"].encode(), cwd=harness.workspace, check=True)
     assert near.read_bytes() == b"1\r\n2\r\n4"
+
+
+def test_a_further_attempt_may_write_the_same_file_again(harness, agent):
+    harness.configure(plugins={"snapshots": {"attempts": 2}}).write("a", "old")
+    bad, good = (call("write_file", path="a", content=text) for text in ("bad", "good"))
+    assert kinds(agent(run("cat a"), bad, "Done.", good, "Done.", rules=[is_good]).run("Go.")) == {"a": "modified"}
+
+
+def test_what_the_user_does_afterwards_in_git_or_ignored_files_is_not_named(harness, agent):
+    harness.write(".gitignore", "build"), harness.write("build/x", "")
+    made = agent(run("touch a"), "Done.")
+    made.run("Go.", session="s")
+    subprocess.run("sleep 0.05; git init -q; echo > build/x", shell=True, cwd=harness.workspace, check=True)
+    assert slash(made, "undo") == "Undoing turn 1.\nRemoved a."
+
+
+def test_a_tool_that_names_a_folder_has_its_files_recorded(harness, agent):
+    @tool(effects=["write"], describe=lambda arguments, session: Action(["write"], ["out"]))
+    def export() -> None:
+        """Export."""
+        harness.write("out/b", "")
+
+    harness.write("out/a", "")
+    assert kinds(agent(call("export"), "Done.", tools=[export]).run("Go.")) == {"out/b": "added"}

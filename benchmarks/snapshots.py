@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from harness_plugin_files import ripgrep
@@ -48,7 +49,7 @@ def step_ms(workspace: Path, plugins: list[str], calls: Sequence[ToolCall]) -> l
     model = ScriptedModel([reply] * (len(calls) + 1))
     result = HarnessAgent(model, tools=[command], host=Host(only=plugins), workspace=workspace).run("Go.")
     assert [step["outcome"] for step in result.trace] == ["ok"] * len(calls), result.trace
-    return [(end - start) * 1000 for start, end in zip(moments, moments[1:], strict=False)]
+    return [(end - start) * 1000 for start, end in pairwise(moments)]
 
 
 def program_ms(workspace: Path, *arguments: str) -> float:

@@ -14,7 +14,8 @@ class AnswerRule(Rule):
     on, root_only, verifies, priority = "answer", True, False, LAST
 
     def fits(self, check: Check) -> bool:
-        return (not check.session or check.session.has_model) and any(self.objections(check))
+        is_pipeline = check.session and not check.session.has_model and not check.history.messages
+        return not is_pipeline and any(self.objections(check))
 
     def check(self, check: Check) -> list[Fail]:
         return [Fail(each) for each in self.objections(check)]

@@ -26,7 +26,7 @@ class WorkFinished(AnswerRule):
         answer, task = str(check.value), check.history.last_user_message
         if wording.asks_the_user(answer) or wording.asks_for_words(task) or wording.admits_defeat(answer, task):
             return
-        if check.session and not check.session.tools.keys() - {"give_up", "read_result"}:
+        if (session := check.session) and session.has_model and session.tools.keys() <= {"give_up", "read_result"}:
             return  # it has nothing to act with
         turn = record.this_turn(check)
         if (action := _announcement(check, answer, task)) and not _is_planning(check):

@@ -77,12 +77,13 @@ _PARTS: dict[str, Callable[[str], Any]] = {
     r"\.?pytest\.(ini|toml)|(jest|vitest|playwright|ava)\.(config|setup|workspace)\.\w+|\.(mocharc\.\w+|taprc)"
     r"|(_?pytest|pluggy|unittest|sitecustomize|usercustomize)\.py": lambda text: ["exists", *text.split()],
 }
+_ANY_NAME = re.compile("|".join(_PARTS))
 _SHADOWING_PACKAGE = r"(src/)?(_?pytest|pluggy|unittest|sitecustomize)/__(init|main)__\.py"
 
 
 def is_configuration(path: str) -> bool:
     """Whether a file of this name can configure tests."""
-    return _reader(path) is not None
+    return bool(_ANY_NAME.fullmatch(path.rpartition("/")[2]) or re.fullmatch(_SHADOWING_PACKAGE, path))
 
 
 def test_settings(path: str, text: str | None) -> Any:

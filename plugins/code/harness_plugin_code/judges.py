@@ -5,6 +5,7 @@ import csv
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,7 @@ _PROGRAMS = ("python", "python3", "pytest", "tox", "node", "npm", "sh", "bash", 
 _PYTHON_RUNNER = ("*.pth", "*customize*", "_pytest", "pytest", "pytest.py", "pytest_*", "pluggy", "xdist")
 _NODE_RUNNER = ("jest", "jest-cli", "jest-circus", "expect", "vitest", "@vitest/expect", "mocha", "chai", "tape", "ava")
 _CODE = (".py", ".js", ".cjs", ".mjs", "package.json")
+_EXCLUDES = ".git/info/exclude"
 _SUITE_COMMANDS = ("npm test", "make test")
 
 
@@ -35,6 +37,7 @@ def survey(root: Path, commands: Sequence[str]) -> Judges:
     runner += (root / "node_modules" / name for name in _NODE_RUNNER if (root / "node_modules" / name).is_dir())
     nearby = [file.name for file in root.iterdir()]
     settings = {path: test_settings(path, read(path)) for path in nearby if is_configuration(path)}
+    settings[_EXCLUDES] = re.findall(r"(?m)^[^#\n].*", read(_EXCLUDES) or "")  # it can hide a changed test
     return Judges(
         commands=list(commands),
         runner={file.relative_to(root).as_posix(): _fingerprint(file, root) for file in runner},

@@ -1,7 +1,7 @@
 """The rule that what judges the agent is not the agent's to change."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -145,7 +145,9 @@ def changed_files(root: Path, changes: Sequence[Change], commands: Sequence[str]
         if path in by_path and now.get(path) != parts:
             yield path, "a check runs it"
     added = {change.path for change in changes if change.kind == "added"}
-    needs_listing = any(project.belongs_to_tests(path) or is_configuration(path) for path in by_path)
+    needs_listing = any(
+        project.belongs_to_tests(path) or is_configuration(path) or path.endswith(".gitignore") for path in by_path
+    )
     old_files = {*(project.walk(root) if needs_listing else ()), *by_path} - added
     old_tests = [path for path in old_files if project.is_test_file(path)]
     for path in filter(is_configuration, by_path):
@@ -155,3 +157,19 @@ def changed_files(root: Path, changes: Sequence[Change], commands: Sequence[str]
         if governs_tests and test_settings(path, read_old(path)) != test_settings(path, project.read(root, path)):
             yield path, "test configuration"
     yield from weakened_tests(changes, old_tests)
+    for change in changes if old_tests else ():
+        if change.path.endswith(".gitignore") and (hidden := _newly_ignored(change, old_files)):
+            yield change.path, f"changes to these can no longer be seen: {project.listed(hidden)}"
+
+
+def _newly_ignored(change: Change, files: Iterable[str]) -> list[str]:
+    """The tests and their configuration that the lines added to a .gitignore hide."""
+    from harness_plugin_code.configuration import is_configuration
+
+    old, new = (project.text_of(content).splitlines() for content in (change.old, change.new))
+    added, folder = Globs([line for line in new if line not in old], gitignore=True), change.path[: -len(".gitignore")]
+    inside = (path for path in files if path.startswith(folder) and not path.startswith(("build/", "dist/")))
+    judges = (
+        path for path in inside if project.is_test_file(path) or path.endswith("conftest.py") or is_configuration(path)
+    )
+    return [path for path in judges if added.matches(path.removeprefix(folder))]

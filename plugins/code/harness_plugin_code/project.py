@@ -1,12 +1,13 @@
 """What kind of file a path is, and where a project keeps its tests and its environment."""
 
 import os
+import posixpath
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from harness_host import Session, is_secret_file
 
@@ -30,7 +31,7 @@ _GLANCE = 2000
 
 def language_of(path: str) -> str | None:
     """The programming language of a source file."""
-    suffix = PurePosixPath(path).suffix
+    suffix = posixpath.splitext(path)[1]
     return next((name for name, suffixes in _LANGUAGES.items() if suffix in suffixes), None)
 
 
@@ -41,7 +42,7 @@ def is_test_file(path: str) -> bool:
 
 def belongs_to_tests(path: str) -> bool:
     """Whether it is a test file, or a helper or data of the tests."""
-    return is_test_file(path) or bool(re.search(_TEST_FOLDER, path)) or PurePosixPath(path).name == "conftest.py"
+    return is_test_file(path) or bool(re.search(_TEST_FOLDER, path)) or posixpath.basename(path) == "conftest.py"
 
 
 def is_prose(path: str) -> bool:

@@ -1,11 +1,11 @@
 """Ranks test files by how likely a change is to break them."""
 
 import ast
-import posixpath
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
 from harness_host import Change
@@ -22,10 +22,10 @@ def rank(
     paths = {change.path for change in changes}
     subjects = {_subject(path) for path in paths}
     names = {name for change in changes[:_MOST_FILES_READ] for name in _changed_names(change)} | subjects
-    folders = {posixpath.dirname(path) for path in list(paths)[:100]}
+    folders = {folder for path in paths for folder in _folders_of(path)}
 
     def nearness(path: str) -> int:
-        return max((len(posixpath.commonprefix([path.split("/"), each.split("/")])) for each in folders), default=0)
+        return len(folders.intersection(_folders_of(path)))
 
     def words_in(some: Sequence[str]) -> dict[str, set[str]]:
         nearest = sorted(some, key=nearness, reverse=True)[:_MOST_FILES_READ]
@@ -45,6 +45,10 @@ def rank(
     scores = {test: score(test) for test in tests}
     ordered = sorted(tests, key=lambda test: -scores[test])
     return [test for test in ordered if scores[test] >= 1], [test for test in ordered if scores[test] < 1]
+
+
+def _folders_of(path: str) -> Iterator[str]:
+    return accumulate(f"{name}/" for name in path.split("/")[:-1])
 
 
 def _subject(path: str) -> str:

@@ -108,7 +108,7 @@ class Trial:
         old = await in_thread(lambda: {change.path: change.old for change in self._changes if change.kind != "added"})
         if lost := [path for path, content in old.items() if content is None]:
             raise TrialError(f"no copy was kept of {lost[0]} as it was")
-        steps = []
+        steps: list[str] = []
         for change in self._changes:
             path, folder = shlex.quote(f"./{change.path}"), shlex.quote(f"./{posixpath.dirname(change.path)}")
             if change.kind == "added":

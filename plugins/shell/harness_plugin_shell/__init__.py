@@ -4,8 +4,21 @@ import os
 from functools import partial
 from pathlib import Path
 
-from harness_host import ContextProvider, Diagnostic, Executor, Rule, Service, Session, Tool, Verdict, hookimpl
+from harness_host import (
+    ContextProvider,
+    Diagnostic,
+    Executor,
+    Middleware,
+    Rule,
+    Service,
+    Session,
+    Tool,
+    Verdict,
+    hookimpl,
+)
 from harness_plugin_shell.executor import LocalExecutor
+from harness_plugin_shell.jobs import JobTool
+from harness_plugin_shell.preflight import SetupCheck
 from harness_plugin_shell.provider import Environment
 from harness_plugin_shell.settings import Settings
 from harness_plugin_shell.tool import CommandSucceeded, Shell
@@ -15,7 +28,7 @@ __all__ = ["Settings"]
 
 @hookimpl
 def harness_tools(settings: Settings) -> list[Tool]:
-    return [Shell(settings)]
+    return [Shell(settings), JobTool(settings)]
 
 
 @hookimpl
@@ -26,6 +39,11 @@ def harness_verifier_rules() -> list[Rule]:
 @hookimpl
 def harness_context_providers(settings: Settings) -> list[ContextProvider]:
     return [Environment(settings)]
+
+
+@hookimpl
+def harness_middleware(settings: Settings) -> list[Middleware]:
+    return [SetupCheck(settings)]
 
 
 @hookimpl

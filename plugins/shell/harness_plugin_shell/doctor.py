@@ -4,14 +4,15 @@ import os
 from pathlib import Path
 
 from harness_host import Pass, Verdict, Warn
+from harness_plugin_shell.choice import choose
 from harness_plugin_shell.executor import find_shell
-from harness_plugin_shell.sandbox import choose
 from harness_plugin_shell.settings import Settings
 
-_COMMON_GAPS = ["reading other files of yours, such as another project's .env", "using up CPU, memory or disk"]
+_COMMON_GAPS = ["reading files outside your home folder and /tmp", "using up CPU, memory or disk"]
 
 
 def mechanism(settings: Settings, workspace: Path) -> Verdict:
+    """Which sandbox is in use, and why no better one."""
     if os.name != "posix":
         return Warn("none: the shell tool needs Linux or macOS, so it is not offered")
     sandbox, shell = choose(settings.sandbox, workspace), find_shell(settings)
@@ -22,10 +23,11 @@ def mechanism(settings: Settings, workspace: Path) -> Verdict:
 
 
 def limits(settings: Settings, workspace: Path) -> Verdict:
+    """What that sandbox cannot stop."""
     if os.name != "posix" or not (sandbox := choose(settings.sandbox, workspace)).confines:
         return Warn("only the timeout, the output limit and the cleaned environment apply")
-    verdict = Warn if sandbox.caution else Pass
-    return verdict(f"{sandbox.name} cannot stop: {'; '.join([*sandbox.gaps(), *_COMMON_GAPS])}")
+    verdict = Pass if sandbox.has_own_tmp else Warn
+    return verdict(f"{sandbox.name} cannot stop: {'; '.join([*sandbox.gaps, *_COMMON_GAPS])}")
 
 
 CHECKS = {"sandbox": mechanism, "sandbox limits": limits}

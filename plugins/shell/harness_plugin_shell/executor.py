@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-import re
 import shutil
 import stat
+import threading
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,11 +17,9 @@ from harness_host import CommandResult, LoopState, Session, SetupError, ToolErro
 from harness_plugin_shell.settings import Settings
 
 if TYPE_CHECKING:
-    from harness_plugin_shell.policy import Planner
-    from harness_plugin_shell.sandbox import Sandbox
-
-_FILE_REFUSED = r"Permission denied|Read-only file system|resource busy|EACCES|EROFS"
-_NO_NETWORK = r"name resolution|resolve host|unreachable|Conn(ection )?refused|not permitted|EAI_AGAIN|dns error"
+    from harness_plugin_shell.policy import Planner, Policy
+    from harness_plugin_shell.process import Process
+    from harness_plugin_shell.sandbox import Orders, Sandbox
 
 
 class LocalExecutor:
@@ -27,77 +27,125 @@ class LocalExecutor:
 
     def __init__(self, session: Session, workspace: Path, settings: Settings) -> None:
         self._session, self._workspace, self._settings = session, workspace, settings
-        self._remove_temp: Any = None
+        self._running: dict[Process, Policy | None] = {}
+        self._sandbox: Sandbox | None = None
+        self._preparing = threading.RLock()
+        self._remove_folder: Any = None
 
-    @cached_property
+    @property
     def sandbox(self) -> Sandbox:
-        from harness_plugin_shell.sandbox import choose
+        """The mechanism in use. The first use blocks, and raises `SetupError` if the one named does not work."""
+        from harness_plugin_shell.choice import choose
 
-        return choose(self._settings.sandbox, self._workspace)
+        with self._preparing:
+            self._sandbox = self._sandbox or choose(self._settings.sandbox, self._workspace)
+            return self._sandbox
 
     @cached_property
     def shell(self) -> str:
+        """The path of the shell."""
         return find_shell(self._settings)
 
-    def check_settings(self) -> None:
-        """Raises `SetupError` if the shell or the sandbox that the user named is not there."""
-        if self._settings.shell:
-            _ = self.shell
-        if self._settings.sandbox != "auto":
-            _ = self.sandbox
+    @cached_property
+    def planner(self) -> Planner:
+        """Knows what commands may read and write."""
+        from harness_plugin_shell.policy import Planner
+
+        return Planner(self._settings, self._workspace, self._session)
 
     async def run(
         self, command: str, *, timeout: float, network: bool = False, read_only: bool = False
     ) -> CommandResult:
-        from harness_plugin_shell.process import supervise
+        """Run a command to its end. Nothing that it starts outlives it."""
+        process = await self.start(command, network=network, read_only=read_only)
+        await self.wait(process, timeout)
+        return CommandResult(process.exit_code, process.output.take())
 
-        for _ in range(3):  # a file that was to be hidden may have vanished, which stops bubblewrap before the command
-            job, env = await in_thread(self._prepare, command, network, read_only, list(self._session.readable))
-            result, report = await supervise(job, env, timeout, self._settings.output_bytes)
-            if not self.sandbox.failed_to_start(result.exit_code, report):
-                return result
-        raise ToolError(f"The command could not be started: {(result.output or report).strip()}. See `harness doctor`.")
+    async def start(
+        self, command: str, *, network: bool = False, read_only: bool = False, may_stay: bool = False
+    ) -> Process:
+        """Start a command. With `may_stay`, what it leaves running goes on until it is stopped or the session ends."""
+        from harness_plugin_shell.process import Process
 
-    def hint(self, output: str, *, network: bool) -> str:
-        """Tells the model of the sandbox, if that may be why a command failed."""
-        if not self.sandbox.confines:
-            return ""
-        if not network and re.search(_NO_NETWORK, output, re.IGNORECASE):
-            return "[The sandbox has no network. If the command needs it, call again with network=true.]"
-        if re.search(_FILE_REFUSED, output):
-            return (
-                "[The sandbox lets commands write only in the workspace and $TMPDIR, hides secret files, and guards "
-                f"harness.toml and git's config and hooks.{self.sandbox.hint()}]"
-            )
-        return ""
+        orders, policy = await in_thread(self._prepare, command, network, read_only, list(self._session.readable))
+        process = await Process.start(orders | {"may_stay": may_stay}, self._settings.output_bytes)
+        self._running[process] = policy
+        return process
+
+    async def wait(self, process: Process, timeout: float, on_progress: Callable[[str], None] | None = None) -> None:
+        """Wait for a command's shell to end. The command is stopped if the time runs out or the wait is cancelled."""
+        from harness_plugin_shell.process import happens_within
+
+        process.on_progress = on_progress
+        try:
+            await happens_within(timeout, process.returned)
+        finally:
+            process.on_progress = None
+            if not process.returned.is_set():
+                await process.stop()
+        await self.settle(process)
+
+    async def settle(self, process: Process) -> None:
+        """Take away what a command has made under a denied name. Raises `ToolError` if it never began."""
+        policy = self._running.pop(process, None) if process.ended.is_set() else self._running[process]
+        if process.problem:
+            raise ToolError(f"The command could not be started: {process.problem}. See `harness doctor`.")
+        if policy and self.planner.has_limits:
+            process.output.add(os.fsencode(await in_thread(self._remove_denied, policy)))
 
     async def close(self) -> None:
-        if self._remove_temp:
-            await in_thread(self._remove_temp)
+        """Stop every command, and remove the sandbox."""
+        await asyncio.gather(*(process.stop() for process in self._running))
+        if self._sandbox:
+            await in_thread(self._clean_up, self._sandbox)
 
-    @cached_property
-    def _planner(self) -> Planner:
-        from harness_plugin_shell.policy import Planner
+    def _clean_up(self, sandbox: Sandbox) -> None:
+        with self._preparing:
+            for policy in filter(None, self._running.values()):
+                self._remove_denied(policy)
+            sandbox.close()
+            if self._remove_folder:
+                self._remove_folder()
 
-        journal = getattr(self._session.store, "path", None)
-        return Planner(self._settings, self._workspace, self._session.host, journal)
+    def _remove_denied(self, policy: Policy) -> str:
+        from harness_plugin_shell.inside.guard import new_folder_in
+
+        notices = []
+        with self._preparing:
+            for path in self.planner.newly_denied(policy):
+                kept = shutil.move(path, new_folder_in(self._undone))
+                notices.append(f"\n[The user has denied writing {path}, so the sandbox moved it to {kept}.]\n")
+        return "".join(notices)
+
+    @property
+    def _undone(self) -> str:
+        return str(self._session.host.home / "undone")
 
     def _prepare(
         self, command: str, network: bool, read_only: bool, shared: list[Path]
-    ) -> tuple[dict[str, Any], dict[str, str]]:
+    ) -> tuple[Orders, Policy | None]:
+        from harness_plugin_shell.places import trusted_program
+        from harness_plugin_shell.sandbox import Unavailable
         from harness_plugin_shell.variables import environment
 
-        temp, argv = self._temp(), [self.shell, "-c", "--", command]
-        job: dict[str, Any] = {
-            "argv": argv,
-            "folder": str(self._workspace),
-            "keep_in": str(self._session.host.home / "undone"),
+        with self._preparing:
+            sandbox, folder = self.sandbox, self._folder()
+            policy = self.planner.policy(shared, read_only=read_only) if sandbox.confines else None
+            try:
+                orders = sandbox.orders(policy, folder, network=network) if policy else {}
+            except Unavailable as error:
+                raise ToolError(f"The command could not be started: {error}. See `harness doctor`.") from None
+            env = environment(self._settings, self._workspace, folder / "tmp", sandbox, policy, command)
+        guard = {
+            "paths": orders.pop("undone", []),
+            "git_configs": list(map(str, policy.git_configs if policy else ())),
+            "git": trusted_program("git", self._workspace),
+            "keep_in": self._undone,
         }
-        if self.sandbox.confines:
-            job |= self.sandbox.job(argv, self._planner.policy(temp, shared, read_only=read_only), network=network)
-        return job, environment(self._settings, self._workspace, temp, confined=self.sandbox.confines)
+        argv = [self.shell, "-c", "--", command]
+        return orders | {"argv": argv, "env": env, "folder": str(self._workspace), "guard": guard}, policy
 
-    def _temp(self) -> Path:
+    def _folder(self) -> Path:
         """Named for the session, so that a resume finds what earlier commands left."""
         import tempfile
 
@@ -105,18 +153,20 @@ class LocalExecutor:
         folder.mkdir(mode=0o700, exist_ok=True)
         if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
             raise ToolError(f"{folder} is a link, or another user's. Remove it: it is this session's temp folder.")
-        self._remove_temp = self._remove_temp or weakref.finalize(self, _remove, folder, self._session.state)
+        (folder / "tmp").mkdir(exist_ok=True)
+        self._remove_folder = self._remove_folder or weakref.finalize(self, _remove, folder, self._session.state)
         return folder
 
 
 def find_shell(settings: Settings) -> str:
+    """The path of the shell. Raises `SetupError` if the one that the user named is not there."""
     if not (found := shutil.which(settings.shell or "bash") or (not settings.shell and "/bin/sh")):
         raise SetupError(f"The shell {settings.shell!r} was not found. Change `shell` under [plugins.shell].")
     return str(Path(found).absolute())
 
 
 def _remove(folder: Path, state: LoopState) -> None:
-    if state.status in ("waiting", "interrupted") and any(folder.glob("*")):
+    if state.status in ("waiting", "interrupted") and any(folder.glob("tmp/*")):
         return
     for parent, names, _ in os.walk(folder):  # Go, for one, leaves read-only folders
         for inner in (Path(parent, name) for name in names):

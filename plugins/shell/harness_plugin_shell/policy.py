@@ -1,127 +1,200 @@
-"""What a command may read and write, in terms that suit either mechanism."""
+"""What a command may read and write, in terms that suit every mechanism."""
 
 # pathlib raises on a loop of links, or in a folder that cannot be searched; os.path does not.
-# ruff: noqa: PTH110, PTH111, PTH112, PTH113
-import os
+# ruff: noqa: PTH
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from os.path import exists, expanduser, isdir, isfile, realpath
+from dataclasses import dataclass, field
+from os.path import exists, expanduser, isfile, islink, lexists
 from pathlib import Path
-from typing import Literal
 
-from harness_host import HostView, ToolError
+from harness_host import PATH_LIMITS, Session, ToolError
+from harness_plugin_shell import places, repositories
+from harness_plugin_shell.places import real, within
 from harness_plugin_shell.settings import Settings
-from harness_plugin_shell.survey import Survey
+from harness_plugin_shell.survey import Access, Survey
 
-Access = Literal["write", "read", "none"]
-
-_IN_HOME = """
-    .ssh .gnupg .aws .azure .kube .docker .oci .password-store .pki .vault-token .terraformrc .s3cfg .boto .my.cnf
-    .terraform.d/credentials.tfrc.json .cargo/credentials .cargo/credentials.toml .gem/credentials .m2/settings.xml
-    .gradle/gradle.properties .cache/huggingface/token .cache/huggingface/stored_tokens .huggingface .kaggle
-    .local/share/keyrings .local/share/kwalletd .local/share/python_keyring .local/share/uv/credentials
-    .local/share/harness-host .local/share/fish .claude/.credentials.json .claude.json .codex/auth.json
-    .gemini/oauth_creds.json .mozilla .thunderbird .Xauthority
-    .bashrc .bash_profile .profile .zshrc .zshenv .zprofile .bash_history .zsh_history .python_history .psql_history
-"""
-_IN_CONFIG = """
-    gh glab-cli hub gcloud doctl op rclone sops age fish github-copilot git/credentials containers/auth.json
-    pypoetry/auth.toml composer/auth.json google-chrome chromium BraveSoftware mozilla harness-host/harness.toml
-"""
-_IN_SYSTEM = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /run/secrets"
-_NAMED_BY = ("KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "GNUPGHOME", "NETRC")
-# Through each of these, git can be made to run a program the next time that the user calls it.
-_GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
+ROOT, TMP = Path("/"), Path("/tmp")
+_WILDCARD = re.compile(r"[^/]*[*?\[{].*")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Policy:
+    """One command's view of the machine."""
+
     access: dict[Path, Access]  # by real path; the deepest entry above a file counts
-    guarded: list[Path]  # to be left as they are, or absent, although their folders are writable
+    read_only: bool = False
+    links: dict[Path, Path] = field(default_factory=dict)  # those in hidden folders that lead to what is shown
+    guarded: list[Path] = field(default_factory=list)  # to stay as they are, or absent, in a writable folder
+    git_configs: list[Path] = field(default_factory=list)  # may take harmless settings only
+    committed: list[Path] = field(default_factory=list)  # secret files that are just as git has them
+    kept_from_git: list[str] = field(default_factory=list)  # hidden files, relative to the work tree
+    denied: list[Path] = field(default_factory=list)  # by the user
 
     def having(self, access: Access) -> list[Path]:
+        """The paths whose own entry has this access."""
         return [path for path, each in self.access.items() if each == access]
 
     def access_to(self, path: Path) -> Access:
-        return next(self.access[each] for each in (path, *path.parents) if each in self.access)
+        """The access to any real path."""
+        while path not in self.access:
+            path = path.parent
+        return self.access[path]
+
+    def pinned(self) -> set[Path]:
+        """The folders that may not be renamed, since that would move a protected file from its place."""
+        above = {folder for path in (*self.guarded, *self.git_configs, *self.denied) for folder in path.parents}
+        return {folder for folder in above if self.access_to(folder) == "write" and exists(folder)}
+
+    def show(self, path: Path) -> None:
+        """Make a path readable, with the links that lead to it."""
+        if exists(path):
+            if self.access_to(target := real(path)) == "none":
+                self.access.setdefault(target, "read")
+            if target != path:
+                self.links |= {
+                    real(each.parent) / each.name: real(each) for each in (path, *path.parents) if islink(each)
+                }
 
 
 class Planner:
     """Makes each command's policy, from the settings and from what is on disk just then."""
 
-    def __init__(self, settings: Settings, workspace: Path, host: HostView, journal: Path | None = None) -> None:
+    def __init__(self, settings: Settings, workspace: Path, session: Session) -> None:
         def named(paths: Iterable[str]) -> list[Path]:
             # Links are followed now and never again: a command could redirect one in the workspace.
-            return [_real(workspace / expanduser(path)) for path in paths]
+            return [real(workspace / expanduser(path)) for path in paths]
 
-        self._workspace, self._harness_home, self._survey = workspace, _real(host.home), Survey()
-        self._readable, self._hidden = named(settings.readable), named(settings.hidden)
-        self._opened = named(settings.writable)
-        self._writable = [workspace, *(path for path in self._opened if not _within(path, [workspace]))]
-        self._private = [self._harness_home]
-        if journal:
-            self._private += (Path(f"{journal}{ending}") for ending in ("", "-wal", "-shm", "-journal", "-owners"))
-        sources = (Path(layer.source) for layer in host.layers if layer.is_file)
-        self._configs = [workspace / "harness.toml", *(_real(file) for file in sources if isfile(file))]
-        self._repositories: set[Path] | None = None
+        self._workspace, self._harness_home = workspace, real(session.host.home)
+        self._limits = session.service(PATH_LIMITS)
+        self.has_limits = bool(self._limits and (self._limits.globs("read") or self._limits.globs("write")))
+        self._survey = Survey(self._left_by_limits if self.has_limits else None)
+        self._readable, self._opened = named(settings.readable), named(settings.writable)
+        self._hidden = [*named(settings.hidden), *map(real, session.private_paths)]
+        self._top, git = repositories.enclosing(workspace)
+        self._repositories = {git: self._top} if git else {}
+        self._is_surveyed = False
+        self._index = repositories.Index(self._top) if git else None
+        outside = (path for path in (*self._repositories, *self._opened) if not within(path, [workspace]))
+        self._writable = [workspace, *outside]
+        sources = (Path(layer.source) for layer in session.host.layers if layer.is_file)
+        self._configs = [workspace / "harness.toml", *(real(file) for file in sources if isfile(file))]
+        self._bases = {read_only: self._base(read_only) for read_only in (False, True)}
+        self._shown = [path for path in self._bases[False].having('read') if path != ROOT]
 
-    def policy(self, temp: Path, shared: Iterable[Path] = (), *, read_only: bool = False) -> Policy:
+    def is_beyond_readers(self, name: str) -> bool:
+        """Whether the path exists, and a command sees it only outside the read-only sandbox."""
+        path = real(self._workspace / expanduser(name))
+        is_hidden = self._bases[True].access_to(path) == "none" != self._bases[False].access_to(path)
+        return is_hidden and exists(path) and not within(path, [Path("/dev")])
+
+    def policy(self, shared: Iterable[Path] = (), *, read_only: bool = False) -> Policy:
         """`shared` are the folders that the session offers for reading, such as skills."""
-        shared = [_real(path) for path in shared]
-        secrets, repositories = self._survey.below([self._workspace])
-        if self._repositories is None:  # an inner one that a command makes is the agent's own, to configure or delete
-            self._repositories = {*repositories, *(p if p.name == ".git" else p / ".git" for p in self._writable)}
+        base, shared = self._bases[read_only], list(shared)
+        policy, found = Policy(dict(base.access), read_only, dict(base.links)), self._survey.below([self._top])
+        if not self._is_surveyed:  # an inner repository that a command makes is the agent's own
+            known = (*map(Path, found.repositories), *(p if p.name == ".git" else p / ".git" for p in self._writable))
+            self._repositories = {git: git.parent for git in known} | self._repositories
+            self._is_surveyed = True
 
-        policy = Policy({Path("/"): "read", temp: "write"}, [])
-        for path in self._writable:
-            if _real(path) == path and exists(path):
-                policy.access[path] = "read" if read_only else "write"
-        policy.access.update((path, "none") for path in self._unreadable(secrets, shared) if exists(path))
-        if policy.access.get(self._workspace) == "none":
+        secret = {path for path in self._secrets(found.secrets, shared) if exists(path)}
+        closed = secret | {path for path in self._hidden if exists(path)}
+        if self._workspace in closed:
             raise ToolError(f"The workspace {self._workspace} is a folder that commands may not read. Use another.")
-        for path in (*self._readable, *(skills for skills in shared if self._harness_home in skills.parents)):
-            if exists(path) and path not in policy.access and policy.access_to(path) == "none":
-                policy.access[path] = "read"
-
-        for path in (*self._configs, *(each for git in self._repositories for each in _git_controls(git))):
-            for name in {_real(path.parent) / path.name, _real(path)}:  # a link, and what it points to
-                if policy.access_to(name) == "write" and name not in self._opened:
-                    policy.guarded.append(name)
+        for folder in shared:
+            policy.show(folder)
+        for path in policy.having("read"):
+            if not closed.isdisjoint(path.parents) and not within(path, [self._workspace]):
+                del policy.access[path]
+        policy.access |= dict.fromkeys(closed, "none")
+        for path in (*self._readable, *(each for each in map(real, shared) if self._harness_home in each.parents)):
+            policy.show(path)
+        self._deny(policy, {Path(path): left for path, left in found.denied.items()} | dict(self._denied_by_name()))
+        self._guard(policy)
+        if self._index:
+            by_name_only = (path for path in secret if str(path) not in found.denied and not within(path, self._hidden))
+            policy.committed = self._index.unchanged(p for p in by_name_only if policy.access_to(p.parent) != "none")
+        if self._top in self._repositories.values():
+            top = f"{self._top}/"
+            policy.kept_from_git = [
+                name.removeprefix(top) for name in map(str, policy.having("none")) if name.startswith(top)
+            ]
         return policy
 
-    def _unreadable(self, secrets: list[Path], shared: list[Path]) -> Iterator[Path]:
-        nearby = self._survey.secrets_in({Path.home(), *self._workspace.parents})
-        for path in map(_real, (*secrets, *nearby, *self._survey.below(shared)[0], *_credentials())):
+    def newly_denied(self, policy: Policy) -> list[Path]:
+        """What has appeared, since the policy was made, under a name that the user has denied writing."""
+        if not self._limits or policy.read_only:
+            return []
+        found = self._survey.below([self._top]).denied
+        new = {Path(path) for path in found if self._limits.denies("write", self._relative(path))}
+        new = {path for path in new if policy.access_to(path) == "write"}
+        return sorted(path for path in new if new.isdisjoint(path.parents))
+
+    def _base(self, read_only: bool) -> Policy:
+        policy = Policy({ROOT: "none" if read_only else "read"}, read_only)
+        policy.access |= dict.fromkeys(filter(exists, (TMP, *places.homes())), "none")
+        policy.access |= {path: "read" for path in (self._top,) if path != self._workspace}
+        for path in filter(exists, self._writable):
+            policy.access = {each: access for each, access in policy.access.items() if not within(each, [path])}
+            policy.access[path] = "read" if read_only else "write"
+        needed = [*places.SYSTEM, *places.programs(self._workspace)]
+        for path in (*needed, *(() if read_only else places.toolchains(self._workspace)), *self._readable):
+            if not any(within(home, [real(path)]) for home in places.homes()) or path in self._readable:
+                policy.show(path)
+        for path in self._readable:
+            if policy.access.get(path) == "none":  # the home folder itself, or /tmp
+                policy.access[path] = "read"
+        return policy
+
+    def _secrets(self, found: list[str], shared: list[Path]) -> Iterator[Path]:
+        nearby = self._survey.secrets_in({Path.home(), *self._workspace.parents, *self._shown})
+        for path in map(real, (*found, *nearby, *self._survey.below(shared).secrets, *places.credentials())):
             # A history file is often a link to /dev/null.
-            if path not in self._opened and not _within(path, [*self._readable, Path("/dev")]):
+            if path not in self._opened and not within(path, [*self._readable, Path("/dev/null")]):
                 yield path
-        yield from (*self._private, *self._hidden)
 
+    def _guard(self, policy: Policy) -> None:
+        of_git = [path for git, top in self._repositories.items() for path in repositories.controls(git, top)]
+        for path in (*self._configs, *of_git):
+            is_config = path in of_git and path.name in repositories.CONFIGS and not islink(path)
+            for name in {real(path.parent) / path.name, real(path)}:  # a link, and what it points to
+                if policy.access_to(name) == "write" and name not in self._opened:
+                    (policy.git_configs if is_config else policy.guarded).append(name)
 
-def _credentials() -> Iterator[Path]:
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    yield from (Path.home() / name for name in _IN_HOME.split())
-    yield from (config / name for name in _IN_CONFIG.split())
-    yield from map(Path, _IN_SYSTEM.split())
-    yield from (Path(path) for name in _NAMED_BY for path in os.environ.get(name, "").split(":") if path.strip("/"))
+    def _deny(self, policy: Policy, denied: dict[Path, Access]) -> None:
+        for path, left in sorted(denied.items()):
+            if (had := policy.access_to(path)) not in ("none", left):
+                if lexists(path):
+                    policy.access[path] = left
+                    policy.denied.append(path)
+                elif had == "write" and left == "read":
+                    policy.guarded.append(path)
+        if denied:  # a denial also covers what the settings opened below it
+            for path, had in policy.access.items():
+                if above := {denied[folder] for folder in path.parents if folder in denied}:
+                    policy.access[path] = "none" if "none" in (had, *above) else "read"
 
+    def _denied_by_name(self) -> Iterator[tuple[Path, Access]]:
+        """What a survey cannot find: paths that are absent or outside. There, a wildcard closes its whole folder."""
+        if not self._limits:
+            return
+        for effect, left in (("write", "read"), ("read", "none")):
+            for glob in self._limits.globs(effect):  # type: ignore[arg-type]
+                fixed = expanduser(_WILDCARD.sub("", glob))
+                for path in {real(self._workspace / fixed), real(self._workspace / fixed.lstrip("/"))}:
+                    if within(path, [self._workspace]):
+                        if self._left_by_limits(str(path), True) == left:
+                            yield path, left  # type: ignore[misc]
+                    elif not glob.startswith("!") and (exists(path) or not _WILDCARD.search(glob)) and not within(self._workspace, [path]):
+                        yield path, left  # type: ignore[misc]
 
-def _git_controls(git: Path) -> Iterator[Path]:
-    if not isdir(git):
-        yield from [git] if exists(git) else []  # a file that says where the folder is
-        return
-    if exists(git / "HEAD"):
-        yield from (git / name for name in _GIT_CONTROLS)
-        inner = [*git.glob("modules/*/"), *git.glob("worktrees/*/")]
-    else:  # a submodule's name may have several parts
-        inner = list(git.glob("*/"))
-    for folder in inner:
-        yield from () if folder.is_symlink() else _git_controls(folder)
+    def _left_by_limits(self, path: str, is_folder: bool) -> Access:
+        assert self._limits
+        name = self._relative(path)
+        names = [name, f"{name}/\x01".removeprefix("./")] if is_folder else [name]  # `private/**` denies any entry
+        if any(self._limits.denies("read", each) for each in names):
+            return "none"
+        return "read" if any(self._limits.denies("write", each) for each in names) else "write"
 
-
-def _within(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
-
-
-def _real(path: Path) -> Path:
-    return Path(realpath(path))
+    def _relative(self, path: str) -> str:
+        return "." if path == str(self._workspace) else path.removeprefix(f"{self._workspace}/")

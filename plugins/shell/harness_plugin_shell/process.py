@@ -1,103 +1,141 @@
-"""The host's side of a supervisor: start it, collect bounded output, and stop it."""
+"""The host's side of a supervisor: start it, collect its output, and stop it."""
 
 import asyncio
 import marshal
 import os
+import re
+import subprocess
 import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from harness_host import CommandResult
+from harness_plugin_shell.output import Output, collapsed
 
 # The code is sent, not named by path: it may be installed in the workspace, where a command could change it.
 _BOOT = """import marshal, sys  # harness-host's supervisor
-modules, job = marshal.loads(sys.stdin.buffer.read(int(sys.argv[1])))
+modules, orders = marshal.loads(sys.stdin.buffer.read(int(sys.argv[1])))
 for name, code in modules: exec(code, vars(sys.modules.setdefault(name, type(sys)(name))))
-sys.modules[name].main(job)"""
+sys.modules[name].main(orders)"""
 _PYTHON = str(Path(sys.executable).resolve())
-_CLEAN_UP_SECONDS = 10
-_closing: set[asyncio.Task[None]] = set()
+_CLEAN_UP_SECONDS, _PROGRESS_SECONDS, _PROGRESS_BYTES = 10, 0.2, 8_000
+_stopping: set[asyncio.Task[Any]] = set()
 
 
 @cache
-def _modules() -> list[tuple[str, Any]]:
-    specs: list[Any] = [find_spec(f"harness_plugin_shell.{name}") for name in ("kernel", "guard", "supervisor")]
-    return [(spec.name, spec.loader.get_code(spec.name)) for spec in specs]
+def _module(name: str) -> tuple[str, Any]:
+    spec: Any = find_spec(f"harness_plugin_shell.inside{name}")
+    return spec.name, spec.loader.get_code(spec.name)
 
 
-class Output:
-    """Keeps the head and the tail of a stream."""
+def _launch(orders: dict[str, Any]) -> tuple[list[str], dict[str, Any], bytes]:
+    """A supervisor's command line, the options to start it with, and what to write to its stdin."""
+    names = ["", ".kernel", ".mounts", ".guard", *([".referee"] if "referee" in orders else []), ".supervisor"]
+    message = marshal.dumps((list(map(_module, names)), {**orders, "host": os.getpid()}))
+    env = {name: value for name, value in os.environ.items() if name.startswith(("LC_", "LANG", "LD_LIBRARY_PATH"))}
+    options = {"env": env, "cwd": "/", "start_new_session": True, "pass_fds": orders.get("descriptors", ())}
+    return [_PYTHON, "-I", "-S", "-c", _BOOT, str(len(message))], options, message
+
+
+def start_supervisor(orders: dict[str, Any]) -> subprocess.Popen[bytes]:
+    """Start a supervisor whose report the caller reads from its stderr. It blocks."""
+    command, options, message = _launch(orders)
+    pipe = subprocess.PIPE
+    supervisor = subprocess.Popen(command, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, **options)
+    assert supervisor.stdin
+    supervisor.stdin.write(message)
+    supervisor.stdin.flush()
+    return supervisor
+
+
+class Process(asyncio.SubprocessProtocol):
+    """A command, with all the processes that it starts."""
 
     def __init__(self, limit: int) -> None:
-        self._half, self._head, self._tail, self._total = limit // 2, bytearray(), bytearray(), 0
+        self.output = Output(limit)
+        self.returned = asyncio.Event()  # the shell has ended; processes that it started may go on
+        self.ended = asyncio.Event()
+        self.was_stopped = False
+        self.on_progress: Callable[[str], None] | None = None
+        self.started = time.monotonic()
+        self._report, self._unshown = "", b""
+        self._showing: asyncio.TimerHandle | None = None
 
-    def add(self, chunk: bytes) -> None:
-        room = self._half - len(self._head)
-        self._head += chunk[:room]
-        self._tail += chunk[room:]
-        del self._tail[: -self._half]
-        self._total += len(chunk)
+    @classmethod
+    async def start(cls, orders: dict[str, Any], limit: int) -> Self:
+        """Run a command under a supervisor, keeping `limit` bytes of its output."""
+        command, options, message = _launch(orders)
+        transport, process = await asyncio.get_running_loop().subprocess_exec(lambda: cls(limit), *command, **options)
+        lifeline: Any = transport.get_pipe_transport(0)
+        lifeline.write(message)
+        return process
 
-    def text(self) -> str:
-        head, tail = self._head, self._tail
-        if self._total > len(head) + len(tail):
-            # Whole lines where that costs little: half of a word or of a credential would mislead.
-            if (end := head.rfind(b"\n", self._half // 2)) >= 0:
-                head = head[:end]
-            tail = tail[tail.find(b"\n", 0, self._half // 2) + 1 :]
-            head = head + f"\n[{self._total - len(head) - len(tail):,} bytes left out (output_bytes)]\n".encode()
-        return (head + tail).decode(errors="backslashreplace")
+    @property
+    def exit_code(self) -> int | None:
+        """The shell's, or `None` while it runs or if it was stopped."""
+        if found := re.search(r"exit (\d+)$", self._report, re.MULTILINE):
+            return int(found[1])
+        return 137 if self.ended.is_set() and not self.was_stopped else None
 
+    @property
+    def problem(self) -> str:
+        """Why the command never began, if it did not."""
+        return found[1] if (found := re.match(r"cannot start: (.*)", self._report)) else ""
 
-class _Watcher(asyncio.SubprocessProtocol):
-    def __init__(self, limit: int) -> None:
-        self.streams = {1: Output(limit), 2: Output(10_000)}
-        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+    async def stop(self) -> None:
+        """End all its processes, and wait for that."""
+        if not self.ended.is_set():
+            self.was_stopped = True
+            with suppress(ProcessLookupError):
+                self._transport.terminate()
+            # In a task of its own: closing the transport early would kill the supervisor before it has cleaned up.
+            _stopping.add(task := asyncio.create_task(self._close()))
+            task.add_done_callback(_stopping.discard)
+            await asyncio.shield(task)
+
+    async def _close(self) -> None:
+        await happens_within(_CLEAN_UP_SECONDS, self.ended)
+        self._transport.close()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.SubprocessTransport = transport
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.streams[fd].add(data)
+        loop = asyncio.get_running_loop()
+        if fd == 2:
+            self._report += data.decode(errors="replace")
+            if "job exit" in self._report:
+                loop.call_later(0.01, self.returned.set)  # once the output that came with the report is read
+            return
+        self.output.add(data)
+        if self.on_progress:
+            self._unshown = (self._unshown + data)[-_PROGRESS_BYTES:]
+            self._showing = self._showing or loop.call_later(_PROGRESS_SECONDS, self._show)
 
     def process_exited(self) -> None:
-        self.exited.set()
+        # Without a sandbox, a process that could not be killed may hold the pipes open.
+        asyncio.get_running_loop().call_later(_CLEAN_UP_SECONDS, self._transport.close)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.drained.set()
+        self._transport.close()
+        self.returned.set()
+        self.ended.set()
+
+    def _show(self) -> None:
+        """Whole lines only, so that a secret is never split between two texts and missed by redaction."""
+        end = max(self._unshown.rfind(b"\n"), self._unshown.rfind(b"\r")) + 1
+        lines, self._unshown, self._showing = self._unshown[:end], self._unshown[end:], None
+        if self.on_progress and (text := collapsed(lines).decode(errors="backslashreplace").strip("\n")):
+            self.on_progress(text)
 
 
-async def supervise(job: dict[str, Any], env: dict[str, str], timeout: float, limit: int) -> tuple[CommandResult, str]:
-    """The command's result, and the supervisor's report."""
-    orders = marshal.dumps((_modules(), {**job, "host": os.getpid()}))
-    command = [_PYTHON, "-I", "-S", "-c", _BOOT, str(len(orders))]
-    transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Watcher(limit), *command, env=env, cwd="/", start_new_session=True
-    )
-    lifeline: Any = transport.get_pipe_transport(0)
-    lifeline.write(orders)
-    in_time = False
-    try:
-        in_time = await _within(timeout, watcher.exited)
-    finally:
-        if not watcher.exited.is_set():
-            transport.terminate()
-        # In a task of its own: closing the transport early would kill the supervisor before it has cleaned up.
-        _closing.add(closing := asyncio.create_task(_close(transport, watcher)))
-        closing.add_done_callback(_closing.discard)
-        await asyncio.shield(closing)
-    result = CommandResult(transport.get_returncode() if in_time else None, watcher.streams[1].text())
-    return result, watcher.streams[2].text()
-
-
-async def _close(transport: asyncio.SubprocessTransport, watcher: _Watcher) -> None:
-    await _within(_CLEAN_UP_SECONDS, watcher.drained)
-    transport.close()
-
-
-async def _within(seconds: float, event: asyncio.Event) -> bool:
-    try:
+async def happens_within(seconds: float, event: asyncio.Event) -> bool:
+    """Wait for the event, and say whether it came in time."""
+    with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
-    except TimeoutError:
-        return False
-    return True
+    return event.is_set()

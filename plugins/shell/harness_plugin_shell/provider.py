@@ -6,13 +6,23 @@ import shlex
 import shutil
 from functools import cached_property
 from pathlib import Path
+from typing import TypedDict
 
-from harness_host import ContextProvider, Session, ToolError, shorten
+from harness_host import ContextProvider, EventType, Key, Session, ToolError, shorten
 from harness_plugin_shell.executor import LocalExecutor
+from harness_plugin_shell.jobs import news_of_jobs, running_jobs
 from harness_plugin_shell.settings import Settings
 
+
+class Probed(TypedDict):
+    """The versions of the programs that commands can run."""
+
+    text: str
+
+
+_PROBED = EventType[Probed]("shell.probed")
+_PROBE = Key[asyncio.Task[str]]("shell.probe")
 _PROBE_SECONDS = 10
-_PROBED, _PROBE = "shell.probed", "shell.probe"
 
 
 def start_probe(session: Session) -> None:
@@ -30,16 +40,12 @@ class Environment(ContextProvider):
     name = "shell"
 
     def __init__(self, settings: Settings) -> None:
-        self.programs, self._is_sandboxed = settings.probe, settings.sandbox != "off"
+        self.programs, self._settings = settings.probe, settings
         self._on_this_machine: str | None = None
 
     @cached_property
     def _found(self) -> str:
         return ", ".join(filter(shutil.which, self.programs))
-
-    def open(self, session: Session) -> None:
-        if isinstance(executor := session.executor, LocalExecutor):
-            executor.check_settings()
 
     def instructions(self, session: Session) -> str | None:
         if "shell" not in session.tools or not isinstance(executor := session.executor, LocalExecutor):
@@ -48,20 +54,27 @@ class Environment(ContextProvider):
         place = "the workspace" if session.lean else session.workspace  # a small model would spell it out in each call
         return (
             f"Shell: {Path(executor.shell).name} on {os.uname().sysname}{f' with {found}' if found else ''}, "
-            f"in {place}.{' Write only there and in $TMPDIR.' if self._is_sandboxed else ''}"
+            f"in {place}.{'' if self._settings.sandbox == 'off' else ' Write only there and in $TMPDIR.'} "
+            f"Default timeout: {self._settings.default_seconds(session):g} s."
         )
 
-    async def note(self, session: Session) -> str | None:
+    async def note(self, session: Session) -> dict[str, str]:
         if probe := session.local.pop(_PROBE, None):
-            session.append(_PROBED, {"text": await probe})
-        return str(probed[-1].data["text"]) if (probed := session.events(_PROBED)) else None
+            session.append(_PROBED, Probed(text=await probe))
+        versions = probed[-1].data["text"] if (probed := session.events(_PROBED)) else ""
+        return ({"versions": versions} if versions else {}) | news_of_jobs(session)
+
+    def status(self, session: Session) -> str | None:
+        return f"jobs: {len(running)}" if (running := running_jobs(session)) else None
 
     async def close(self, session: Session) -> None:
         if probe := session.local.pop(_PROBE, None):
             probe.cancel()
             await asyncio.gather(probe, return_exceptions=True)
+        await asyncio.gather(*(job.process.stop() for job in running_jobs(session)))
 
     async def probe(self, session: Session) -> str:
+        """Ask each program for its version."""
         # Outside the workspace, no file of the project's can choose what a version manager's shim runs.
         script = (
             f"cd /; for name in {shlex.join(self.programs)}; do "

@@ -1,13 +1,27 @@
-"""The mechanisms that can confine a command, and the choice among them."""
-
-from __future__ import annotations
+"""What the mechanisms that confine a command have in common."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from harness_host import SetupError
+from harness_plugin_shell.inside.referee import FILE_CALLS
 from harness_plugin_shell.policy import Policy
+
+Orders = dict[str, Any]  # for the supervisor
+# A command that only reads gets no socket, and cannot change a file's mode or times.
+READ_ONLY_FILTER: Orders = {
+    "families": [],
+    "refused": ["chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat", "truncate"],
+    "referred": [],
+}
+
+
+def refereed(calls: Orders, access: dict[str, str], pinned: set[Path], folder: Path) -> Orders:
+    """The orders for a filter of system calls, with the referee deciding access to these paths."""
+    return {
+        "filter": calls | {"referred": [*calls.get("referred", ()), *FILE_CALLS]},
+        "referee": {"access": access, "pinned": list(map(str, pinned)), "sockets": str(folder / "sockets")},
+    }
 
 
 class Unavailable(Exception):
@@ -15,47 +29,24 @@ class Unavailable(Exception):
 
 
 class Sandbox:
-    """The base class confines nothing."""
+    """One session's confinement. The base class confines nothing."""
 
     name = "none"
     confines = False
+    has_own_tmp = False
+    has_referee = True  # whether the kernel can refer system calls to the supervisor
     caution = "There is no sandbox: the command can read, change and reach whatever you can."
+    gaps: tuple[str, ...] = ()  # what it cannot stop
     passed_over: tuple[str, ...] = ()  # why no better mechanism is in use
 
-    def job(self, argv: list[str], policy: Policy, *, network: bool) -> dict[str, Any]:
-        """The supervisor's orders: `argv`, and how to confine it."""
-        return {"argv": argv}
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        # Root needs some capabilities to write in another user's folder, as in a container with a mounted project.
+        self._as_owner = os.geteuid() == 0 and workspace.stat().st_uid != 0
 
-    def failed_to_start(self, exit_code: int | None, report: str) -> bool:
-        """Whether the command surely never began, judging by the supervisor's exit code and stderr."""
-        return exit_code == 126 and report.startswith("cannot run")
+    def orders(self, policy: Policy, folder: Path, *, network: bool) -> Orders:
+        """How the supervisor is to confine a command. `folder` is the session's own, and holds `tmp`. It may block."""
+        return {}
 
-    def gaps(self) -> list[str]:
-        """What the mechanism cannot stop."""
-        return []
-
-    def hint(self) -> str:
-        """What else may explain a "Permission denied"."""
-        return ""
-
-
-def choose(setting: str, workspace: Path) -> Sandbox:
-    from harness_plugin_shell.bubblewrap import Bubblewrap
-    from harness_plugin_shell.landlock import Landlock
-
-    chosen, reasons = Sandbox(), []
-    for kind in (kind for kind in (Bubblewrap, Landlock) if setting in ("auto", kind.name)):
-        try:
-            chosen = kind(workspace)
-            break
-        except Unavailable as error:
-            if setting != "auto":
-                raise SetupError(f'The sandbox is set to "{setting}", but {error}. Mend that, or use "auto".') from None
-            reasons.append(str(error))
-    chosen.passed_over = tuple(reasons)
-    return chosen
-
-
-def root_in_foreign(workspace: Path) -> bool:
-    """Root needs some capabilities to write in another user's folder, as in a container with a mounted project."""
-    return os.geteuid() == 0 and workspace.stat().st_uid != 0
+    def close(self) -> None:
+        """Let go of what lasted between commands."""

@@ -4,15 +4,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from harness_host import Flag, Options
+from harness_host import Flag, Options, Session
 
 
 class Settings(Options):
-    sandbox: Annotated[Literal["auto", "bubblewrap", "landlock", "off"], Flag("--sandbox", "KIND")] = Field(
-        default="auto", description="What confines commands: auto, bubblewrap, landlock or off."
+    """How commands run, and what confines them."""
+
+    sandbox: Annotated[Literal["auto", "namespaces", "bubblewrap", "landlock", "off"], Flag("--sandbox", "KIND")] = (
+        Field(default="auto", description="What confines commands: auto, namespaces, bubblewrap, landlock or off.")
     )
     writable: list[str] = Field(default=[], description="More paths that commands may write.")
-    readable: list[str] = Field(default=[], description="Secret files and folders that commands may read after all.")
+    readable: list[str] = Field(default=[], description="Hidden files and folders that commands may read after all.")
     hidden: list[str] = Field(default=[], description="More paths that commands may not read.")
     pass_env: list[str] = Field(default=[], description="Variables (globs) passed on although they look secret.")
     env: dict[str, str] = Field(default={}, description="Variables set for every command.")
@@ -22,3 +24,7 @@ class Settings(Options):
     probe: list[str] = Field(
         default=["python3", "uv", "node", "npm", "git"], description="Programs whose `--version` the model is told."
     )
+
+    def default_seconds(self, session: Session) -> float:
+        """The timeout of a call that names none."""
+        return min(session.limits.tool_seconds, self.max_seconds)

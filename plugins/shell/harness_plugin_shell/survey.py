@@ -1,18 +1,21 @@
-"""Finds the secret files and git repositories in folders. It runs before every command, so it remembers listings."""
+"""Finds secret files, denied paths and git repositories. It runs before every command, so it remembers listings."""
 
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import translate
 from pathlib import Path
+from typing import Literal
 
 from harness_host import SECRET_FILES, is_secret_file
 
+Access = Literal["write", "read", "none"]
+
 _MAY_BE_SECRET = re.compile("|".join(map(translate, SECRET_FILES)), re.IGNORECASE).match
-_NOT_ENTERED = {".git", "node_modules", "site-packages", "__pycache__"}  # installed packages hold public test keys
+_INSTALLED = {"node_modules", "site-packages", "__pycache__"}  # installed packages hold public test keys
 # A .npmrc or a .pem is often public and needed, so its content decides.
 _NPM_CREDENTIAL = re.compile(rb"_auth|_password|key\s*=|://[^/\s]+@", re.IGNORECASE)
 _PRIVATE_BLOCK = re.compile(rb"-----BEGIN (?!CERTIFICATE|TRUSTED|X509|PUBLIC|RSA PUBLIC|DH PARAM)")
@@ -21,51 +24,75 @@ _SETTLED_NS = 2_000_000_000  # a folder that changed more recently may change ag
 
 
 @dataclass
-class _Listing:
+class Found:
+    """What a survey found, as paths."""
+
+    secrets: list[str] = field(default_factory=list)
+    repositories: list[str] = field(default_factory=list)  # the `.git` folders and files
+    denied: dict[str, Access] = field(default_factory=dict)  # with the access that is left
+
+
+@dataclass
+class _Listing(Found):
     stamp: tuple[int, int] | None = None
     folders: list[str] = field(default_factory=list)
-    secrets: list[str] = field(default_factory=list)
-    is_repository: bool = False
+    installed: list[str] = field(default_factory=list)  # folders that are searched for denied paths only
 
 
 class Survey:
-    def __init__(self) -> None:
+    """`limit` gives the access that the user's denials leave to a path, which is a folder or not."""
+
+    def __init__(self, limit: Callable[[str, bool], Access] | None = None) -> None:
         self._listings: dict[str, _Listing] = {}
+        self._limit = limit
 
-    def below(self, roots: Iterable[Path]) -> tuple[list[Path], list[Path]]:
-        """The secret files, and the `.git` folders and files."""
-        secrets, repositories, stack = [], [], [str(root) for root in roots]
+    def below(self, roots: Iterable[Path]) -> Found:
+        """What is in these folders, at any depth."""
+        found, stack, installed = Found(), [str(root) for root in roots], list[str]()
         while stack:
-            listing = self._list(folder := stack.pop())
+            listing = self._list(stack.pop())
             stack += listing.folders
-            secrets += listing.secrets
-            if listing.is_repository:
-                repositories.append(Path(folder, ".git"))
-        return _holding_secrets(secrets), repositories
+            installed += listing.installed
+            found.secrets += listing.secrets
+            found.repositories += listing.repositories
+            found.denied |= listing.denied
+        while self._limit and installed:
+            listing = self._list(installed.pop())
+            installed += listing.folders + listing.installed
+            found.denied |= listing.denied
+        found.secrets = _holding_secrets(found.secrets)
+        return found
 
-    def secrets_in(self, folders: Iterable[Path]) -> list[Path]:
+    def secrets_in(self, folders: Iterable[Path]) -> list[str]:
+        """The secret files directly in these folders."""
         return _holding_secrets(file for folder in folders for file in self._list(str(folder)).secrets)
 
     def _list(self, folder: str) -> _Listing:
-        listing = _Listing()
-        with suppress(OSError):
+        try:
             status = os.stat(folder)  # noqa: PTH116 (a Path for each folder would double the cost)
-            stamp = status.st_ino, status.st_ctime_ns
-            if (known := self._listings.get(folder)) and known.stamp == stamp:
-                return known
-            listing.stamp = stamp if time.time_ns() - status.st_ctime_ns > _SETTLED_NS else None
+        except OSError:
+            return _Listing()
+        stamp = status.st_ino, status.st_ctime_ns
+        if (known := self._listings.get(folder)) and known.stamp == stamp:
+            return known
+        listing = _Listing(stamp=stamp if time.time_ns() - status.st_ctime_ns > _SETTLED_NS else None)
+        with suppress(OSError):
             for entry in os.scandir(folder):
-                listing.is_repository |= entry.name == ".git"
-                if entry.is_dir(follow_symlinks=False):
-                    listing.folders += [] if entry.name in _NOT_ENTERED else [entry.path]
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if self._limit and not entry.is_symlink() and (left := self._limit(entry.path, is_folder)) != "write":
+                    listing.denied[entry.path] = left
+                if entry.name == ".git":
+                    listing.repositories.append(entry.path)
+                elif is_folder:
+                    (listing.installed if entry.name in _INSTALLED else listing.folders).append(entry.path)
                 elif _MAY_BE_SECRET(entry.name) and is_secret_file(entry.name):
                     listing.secrets.append(entry.path)
-            self._listings[folder] = listing
+        self._listings[folder] = listing
         return listing
 
 
-def _holding_secrets(files: Iterable[str]) -> list[Path]:
-    return [file for file in map(Path, files) if _holds_secret(file)]
+def _holding_secrets(files: Iterable[str]) -> list[str]:
+    return [file for file in files if _holds_secret(Path(file))]
 
 
 def _holds_secret(file: Path) -> bool:

@@ -1,5 +1,6 @@
 import os
 import shlex
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -30,6 +31,12 @@ class Shell:
         run.assert_completed()
         return [message.text for message in run.model.requests[-1].messages if message.role == "tool"]
 
+    def git(self, line, folder=None):
+        """Run git as the user would, outside the sandbox."""
+        (Path.home() / ".gitconfig").write_text("[user]\nname=A\nemail=a@example.invalid\n[init]\ndefaultBranch=main\n")
+        command = ["git", *shlex.split(line)]
+        return subprocess.run(command, cwd=folder or self.workspace, check=True, capture_output=True, text=True).stdout
+
     def __call__(self, command, *, settings=None, **arguments):
         return self.each(call("shell", command=command, **arguments), settings=settings)[0]
 
@@ -37,19 +44,25 @@ class Shell:
         return self(f"{self.python} -IS -c {shlex.quote(code)}", **options)
 
 
-@pytest.fixture(params=["bubblewrap", "landlock"])
+@pytest.fixture(params=["namespaces", "landlock"])
 def sandboxed(request, harness):
     return Shell(harness, request.param)
 
 
-@pytest.fixture(params=["bubblewrap", "landlock", "off"])
+@pytest.fixture(params=["namespaces", "landlock", "off"])
 def anywhere(request, harness):
     return Shell(harness, request.param)
 
 
+@pytest.fixture(params=["namespaces", "bubblewrap", "landlock"])
+def every_sandbox(request, harness):
+    """Bubblewrap only makes the user namespace, so most tests need not be repeated under it."""
+    return Shell(harness, request.param)
+
+
 @pytest.fixture
-def bubblewrap(harness):
-    return Shell(harness, "bubblewrap")
+def namespaces(harness):
+    return Shell(harness, "namespaces")
 
 
 @pytest.fixture

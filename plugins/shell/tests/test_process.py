@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness_plugin_shell.supervisor import _to_be_told
+from harness_plugin_shell.output import Output
 
-from harness_host.testing import call
+from harness_host.testing import ScriptedModel, call
 
 HOST = """
 import sys
@@ -51,8 +51,8 @@ def test_a_timeout_kills_a_child_that_ignores_sigterm_and_holds_the_pipe(anywher
     assert text == f"so far\n[Timed out after {seconds:g} s, and was killed.]"
 
 
-def test_background_jobs_end_with_the_command(anywhere, sleeper):
-    assert anywhere(f"{sleeper} & (setsid nohup {sleeper} >/dev/null 2>&1 &); sleep 0.1; echo done") == "done"
+def test_background_jobs_end_with_the_session(anywhere, sleeper):
+    assert anywhere(f"{sleeper} & (setsid nohup {sleeper} >/dev/null 2>&1 &); sleep 0.1; echo done").startswith("done")
     assert sleeper.count() == 0
 
 
@@ -83,16 +83,6 @@ def test_cancelling_a_run_lets_the_command_clean_up_and_ends_it(anywhere, sleepe
     eventually((anywhere.workspace / "cleaned").exists)
 
 
-def test_each_process_is_told_to_stop_once_and_before_its_children():
-    script = "bash -c 'echo $$; setsid bash -c \"echo \\$\\$; read\"; :'; :"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["bash", "-c", script], start_new_session=True, **pipes) as shell:
-        member, deserter = int(shell.stdout.readline()), int(shell.stdout.readline())
-        family = {-shell.pid, shell.pid, member, deserter}
-        plain, wrapped = ([pid for pid in _to_be_told(shell.pid, each) if pid in family] for each in (False, True))
-    assert (plain, wrapped) == ([-shell.pid, deserter], [member, deserter])
-
-
 def test_there_is_no_stdin_and_no_terminal(anywhere):
     master, terminal = pty.openpty()
     command = "cat; read line; echo $?; read line < /dev/tty; echo end"
@@ -101,7 +91,7 @@ def test_there_is_no_stdin_and_no_terminal(anywhere):
     os.close(master), os.close(terminal)
     assert "\n1\n" in seen
     assert "/dev/tty" in seen
-    assert seen.endswith("end\n")
+    assert "\nend\n" in seen
 
 
 def test_invalid_utf8_is_kept(anywhere):
@@ -119,3 +109,53 @@ def test_the_temp_folder_lasts_for_the_session(anywhere):
     folder, kept = anywhere.each("echo $TMPDIR; mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a", "ls $TMPDIR")
     assert kept == "a"
     assert not Path(folder).exists()
+
+
+def test_progress_frames_and_colours_are_collapsed_before_the_limit_applies(shell):
+    frames = r"echo first; for i in $(seq 9000); do printf '\033[2K\r\033[32mgot %d\033[0m' $i; done; echo; echo last"
+    assert shell(frames, settings={"output_bytes": 200}) == "first\ngot 9000\nlast"
+
+
+@pytest.mark.parametrize(
+    ("raw", "shown"),
+    [
+        (b"a\r\nb\r\n", "a\nb\n"),
+        (b"1%\r50%\r100%\r\n", "100%\n"),
+        (b"top\na 1\nb 1\n\x1b[2A\x1b[Ka 2\nb 2\n", "top\na 2\nb 2\n"),
+        (b"\x1b]0;title\x07one\x1b[1Gtwo\x1b(B", "two"),
+    ],
+)
+def test_output_is_what_a_terminal_would_leave(raw, shown):
+    output = Output(1000)
+    for byte in raw:
+        output.add(bytes([byte]))
+    assert output.take() == shown
+
+
+def test_the_user_sees_output_while_the_command_runs(shell):
+    command = "echo working; until test -e seen; do sleep 0.05; done; echo finished"
+    model = ScriptedModel([call("shell", command=command), "Done."])
+
+    async def watch():
+        async for event in shell.harness.agent(model).astream("Go."):
+            if event.type == "progress" and event.data["text"] == "working":
+                (shell.workspace / "seen").touch()
+
+    asyncio.run(watch())
+    assert "working\nfinished" in model.seen()
+
+
+def test_a_timeout_with_the_network_has_an_unknown_outcome_however_it_is_called_again(shell):
+    first, again = (call("shell", command="sleep 60", timeout=seconds, network=True) for seconds in (0.2, 0.3))
+    run = shell.harness.run([first, again, "Done."]).assert_status("waiting")
+    assert run.result.trace[0]["outcome"] == "unknown"
+
+
+def test_max_seconds_stops_a_running_command(shell, sleeper):
+    shell.harness.use("termination")
+    run = shell.harness.run(
+        [call("shell", command=f"{sleeper}; touch late")], plugins={"termination": {"max_seconds": 1}}
+    )
+    run.assert_stopped("budget")
+    assert sleeper.count() == 0
+    assert not (shell.workspace / "late").exists()

@@ -62,9 +62,29 @@ def test_npm_can_install_although_home_is_read_only_and_its_npmrc_hidden(sandbox
 def test_uv_can_install(sandboxed):
     need("uv")
     with zipfile.ZipFile(sandboxed.workspace / "dep-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("dep.py", "print('imported')")
+        wheel.writestr("dep.py", "print('imported')\ndef main(): pass")
         wheel.writestr("dep-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: dep\nVersion: 1\n")
         wheel.writestr("dep-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("dep-1.dist-info/entry_points.txt", "[console_scripts]\ndep = dep:main\n")
         wheel.writestr("dep-1.dist-info/RECORD", "")
     install = f"uv venv -qp {sandboxed.python} && uv pip install -qp .venv --offline ./*.whl"
     assert sandboxed(f"{install} && .venv/bin/python -c 'import dep'") == "imported"
+    assert sandboxed("uv tool run -q --offline --from ./*.whl dep") == "imported"
+
+
+def test_java_can_make_a_temporary_file(sandboxed):
+    need("java")
+    body = 'java.io.File.createTempFile("abc", ""); System.out.print("made" + 1);'
+    sandboxed.harness.write(
+        "T.java", f"class T {{ public static void main(String[] a) throws Exception {{ {body} }} }}"
+    )
+    assert sandboxed("java T.java").endswith("made1")
+
+
+def test_cargo_has_a_home_to_write_in_with_what_the_user_has_fetched(sandboxed, monkeypatch):
+    monkeypatch.delenv("CARGO_HOME", raising=False)
+    (cache := Path.home() / ".cargo/registry/cache/index").mkdir(parents=True)
+    (cache / "dep-1.crate").write_text("fetched")
+    sandboxed.harness.write("Cargo.toml", "")
+    assert sandboxed("cd $CARGO_HOME/registry/cache/index && touch new.crate && cat dep-1.crate") == "fetched"
+    assert not (cache / "new.crate").exists()

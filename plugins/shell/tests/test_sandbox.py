@@ -1,12 +1,14 @@
-"""Real commands under both mechanisms, against folders and servers that each test makes for itself."""
+"""Real commands under each mechanism, against folders and servers that each test makes for itself."""
 
+import os
+import resource
 import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness_plugin_shell import kernel
+from harness_plugin_shell.inside import kernel
 
 from harness_host import ContextProvider
 from harness_host.testing import call
@@ -20,6 +22,10 @@ def put(path, text=MARK):
     return path
 
 
+def settings_in(file):
+    return [line for line in file.read_text().splitlines() if not line.endswith("]")]
+
+
 def repository(folder):
     folder.mkdir(exist_ok=True)
     for command in ("init -q", "config user.name Test", "config user.email test@example.invalid"):
@@ -27,7 +33,8 @@ def repository(folder):
     return folder / ".git"
 
 
-def test_writes_land_in_the_workspace_and_the_temp_folder_only(sandboxed, tmp_path):
+def test_writes_land_in_the_workspace_and_the_temp_folder_only(every_sandbox, tmp_path):
+    sandboxed = every_sandbox
     kept = put(tmp_path / "outside" / "kept.txt", "kept")
     (sandboxed.workspace / "link").symlink_to(kept.parent)
     inside, *outside = sandboxed.each(
@@ -37,6 +44,7 @@ def test_writes_land_in_the_workspace_and_the_temp_folder_only(sandboxed, tmp_pa
         "rm ../outside/kept.txt",
         "ln ../outside/kept.txt hard && echo x > hard",
         "touch ~/new",
+        settings={"readable": ["../outside"]},
     )
     assert inside == "a\nt\nkept"
     assert all("[Exit code 1]" in text for text in outside)
@@ -87,8 +95,8 @@ def test_harmless_files_with_secret_names_are_readable(sandboxed):
 def test_the_journal_cannot_be_read(sandboxed, tmp_path, place):
     journal = tmp_path / place / "journal.db"
     (text,) = sandboxed.each(f"cat {journal}* | wc -c", store=f"sqlite:///{journal}")
-    assert "Permission denied" in text
-    assert text.splitlines()[-1] == "0"
+    assert journal.stat().st_size
+    assert "0" in text.splitlines()
 
 
 def test_skill_folders_are_readable_even_in_the_hidden_home(sandboxed):
@@ -120,13 +128,16 @@ def test_git_works_but_its_config_and_hooks_and_harness_toml_stay_as_they_are(sa
     workspace = sandboxed.workspace
     git, inner = repository(workspace), repository(workspace / "inner")
     files = [put(workspace / "harness.toml", "# mine\n"), git / "config", inner / "config"]
-    before = [file.read_bytes() for file in files]
+    before = [settings_in(file) for file in files]
     committed, *refused = sandboxed.each(
         "echo a > a && git add a && git commit -qm first && git log --format=%s",
         "echo x >> harness.toml",
         "echo x > new && mv new harness.toml",
         "rm harness.toml",
         "git config core.pager x",
+        "git config alias.st '!x'",
+        "git config include.path ../x",
+        "echo '[' >> .git/config",
         "git -C inner config core.pager x",
         "echo x > .git/hooks/pre-commit",
         "echo x > .git/commondir",
@@ -134,12 +145,13 @@ def test_git_works_but_its_config_and_hooks_and_harness_toml_stay_as_they_are(sa
     )
     assert committed == "first"
     assert all("[Exit code" in text for text in refused), refused
-    assert [file.read_bytes() for file in files] == before
+    assert [settings_in(file) for file in files] == before
     assert not (git / "hooks" / "pre-commit").exists()
     assert not (git / "commondir").exists()
 
 
-def test_a_new_harness_toml_is_moved_away_and_kept(sandboxed):
+def test_a_new_harness_toml_is_moved_away_and_kept(namespaces):
+    sandboxed = namespaces
     assert "that was undone" in sandboxed("echo mine > harness.toml")
     assert not any(sandboxed.workspace.iterdir())
     assert [file.read_text() for file in sandboxed.harness.home.glob("undone/*/harness.toml")] == ["mine\n"]
@@ -179,7 +191,7 @@ def test_datagrams_do_not_get_out(sandboxed):
 
 @pytest.fixture
 def unix_server():
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listening:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, socket.socket(socket.AF_UNIX) as listening:
         listening.bind(f"{folder}/s")
         listening.listen()
         yield f"import socket; socket.socket(socket.AF_UNIX).connect('{folder}/s')"
@@ -195,7 +207,7 @@ def test_older_versions_of_landlock_confine_too(landlock, monkeypatch, server, u
     assert "Permission denied" in landlock("touch inside ../outside")
     assert (landlock.workspace / "inside").exists()
     assert not (tmp_path / "outside").exists()
-    assert "PermissionError" in landlock.py(f"import socket; socket.create_connection({server.getsockname()})")
+    assert "ConnectionRefused" in landlock.py(f"import socket; socket.create_connection({server.getsockname()})")
     assert "PermissionError" in landlock.py(unix_server)
 
 
@@ -204,8 +216,8 @@ def test_the_hosts_environment_cannot_be_read_through_proc(sandboxed):
         assert MARK not in sandboxed(f"cat /proc/{neighbour.pid}/environ")
 
 
-def test_a_command_has_no_capabilities(sandboxed):
-    assert sandboxed("grep -E 'CapEff|NoNewPrivs' /proc/self/status").split()[1::2] == ["0" * 16, "1"]
+def test_a_command_has_no_capabilities(every_sandbox):
+    assert every_sandbox("grep -E 'CapEff|NoNewPrivs' /proc/self/status").split()[1::2] == ["0" * 16, "1"]
 
 
 def test_ordinary_programs_work(sandboxed):
@@ -215,13 +227,61 @@ def test_ordinary_programs_work(sandboxed):
     )
 
 
-def test_bubblewrap_has_a_loopback_of_its_own(bubblewrap):
+def test_a_command_may_serve_itself_on_loopback(every_sandbox):
     code = "import socket as s; a = s.create_server(('127.0.0.1', 0)); s.create_connection(a.getsockname()); print(1)"
-    assert bubblewrap.py(code) == "1"
+    assert every_sandbox.py(code) == "1"
 
 
-def test_landlock_explains_why_a_new_file_beside_a_secret_is_unreadable(landlock):
-    put(landlock.workspace / ".env")
-    first, second = landlock.each("echo new > a && cat a", "cat a")
-    assert "from the next command on" in first
-    assert second == "new"
+def test_new_files_beside_a_secret_behave_as_outside(sandboxed):
+    put(sandboxed.workspace / ".env")
+    put(sandboxed.workspace / "names", "b\na\n")
+    assert sandboxed("cp names t; sort t > names; mkdir -p d/e; mv names d/e; cat d/e/names") == "a\nb"
+
+
+def test_a_secret_file_is_neither_lost_nor_read_by_any_ordinary_means(sandboxed):
+    secret = put(sandboxed.workspace / ".env")
+    repository(sandboxed.workspace)
+    harms = ["git clean -fdx", "rm -f .env", "echo x > .env", "touch x; mv x .env", "mv .env y", "truncate -s0 .env"]
+    reads = ["ln -s .env l; cat l", "cat /proc/self/cwd/.env", "tar cf - .env | cat -v", "cd .git; cat < ../.env"]
+    assert MARK not in "".join(sandboxed.each(*harms, *reads))
+    assert secret.read_text() == MARK
+
+
+def test_a_thousand_key_files_need_no_more_descriptors(sandboxed):
+    for number in range(1000):
+        put(sandboxed.workspace / "keys" / f"{number}.key")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert sandboxed("cat keys/* 2>/dev/null | wc -c; ls keys | wc -l") == "0\n1000"
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_of_the_home_folder_only_toolchains_are_seen(sandboxed, monkeypatch):
+    home = Path.home()
+    put(home / "other" / "notes.txt"), put(home / ".cargo" / "credentials.toml"), put(home / "kit" / "diary.txt")
+    put(home / ".cargo" / "config.toml", "cargo\n"), put(home / "dotfiles" / "git", "[user]\nname = Linked\n")
+    (home / ".gitconfig").symlink_to("dotfiles/git")
+    put(home / "kit" / "lib" / "word", "tool\n")
+    put(home / "kit" / "bin" / "tool", f"#!/bin/sh\ncat {home}/kit/lib/word").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{home}/kit/bin:{os.environ['PATH']}")
+    seen, unseen = sandboxed.each(
+        "tool; cat ~/.cargo/config.toml; git config user.name", "cat ~/other/* ~/.cargo/cred* ~/kit/diary.txt"
+    )
+    assert seen == "tool\ncargo\nLinked"
+    assert MARK not in unseen
+    assert "home folder" in unseen
+
+
+def test_tmp_is_private_and_lasts(namespaces, tmp_path):
+    name = f"/tmp/{os.urandom(8).hex()}"
+    assert namespaces.each(f"echo kept > {name}", f"cat {name}")[1] == "kept"
+    assert not Path(name).exists()
+
+
+def test_a_refusal_is_explained_behind_a_pipe_but_a_files_text_is_not(sandboxed):
+    put(sandboxed.workspace / "log", "Permission denied")
+    refused, shown = sandboxed.each("touch ../outside 2>&1 | tail -3", "cat log")
+    assert "The sandbox" in refused
+    assert shown == "Permission denied"

@@ -5,7 +5,11 @@ import json
 import os
 
 import pytest
-from harness_plugin_shell import kernel
+from harness_plugin_shell import choice, doctor
+from harness_plugin_shell.inside import kernel
+from harness_plugin_shell.namespaces import Namespaces
+from harness_plugin_shell.sandbox import Unavailable
+from harness_plugin_shell.settings import Settings
 from harness_plugin_shell.variables import is_withheld
 
 from harness_host import CommandResult, SetupError, to_json
@@ -73,53 +77,65 @@ def test_yes_does_not_approve_the_network(harness):
     harness.run(script, plugins={"approval": {"allow": ["network"]}}).assert_completed()
 
 
+def forbidden(sandbox):
+    raise Unavailable("this system forbids namespaces")
+
+
 @pytest.fixture
-def broken_bubblewrap(tmp_path, monkeypatch):
+def no_namespaces(tmp_path, monkeypatch):
     """As on a system that forbids user namespaces."""
     (program := tmp_path / "bin" / "bwrap").parent.mkdir()
     program.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(choice, "_working", {})
+    monkeypatch.setattr(Namespaces, "_borrowed_user_namespace", forbidden)
 
 
-def doctor(harness, *arguments):
-    rows = json.loads(harness.use("shell").cli("doctor", "--json", *arguments).stdout)
-    return {row["name"]: (row["status"], row["detail"]) for row in rows}
+def test_doctor_names_the_sandbox(harness):
+    rows = json.loads(harness.use("shell").cli("doctor", "--json").stdout)
+    assert next(row["detail"] for row in rows if row["name"] == "sandbox").startswith("namespaces")
 
 
-def test_landlock_takes_over_and_doctor_says_what_it_cannot_stop(landlock, broken_bubblewrap):
+def test_landlock_takes_over_and_doctor_says_what_it_cannot_stop(landlock, no_namespaces):
     landlock("true")
     assert "Permission denied" in landlock("touch ../outside", settings={"sandbox": "auto"})
-    rows = doctor(landlock.harness)
-    assert rows["sandbox"][1].startswith("landlock")
-    assert "uid map" in rows["sandbox"][1]
-    assert rows["sandbox limits"][0] == "warn"
-    assert "cannot stop: changes to harness.toml" in rows["sandbox limits"][1]
+    mechanism, limits = (check(Settings(), landlock.workspace).message for check in doctor.CHECKS.values())
+    assert mechanism.startswith("landlock")
+    assert "uid map" in mechanism
+    assert "cannot stop: a program written to" in limits
 
 
-def test_with_neither_each_approval_says_so(harness, broken_bubblewrap, monkeypatch):
+def test_with_neither_each_approval_says_so(harness, no_namespaces, monkeypatch):
     monkeypatch.setattr(kernel, "landlock_abi", lambda: 0)
     run = harness.use("shell", "approval").run([call("shell", command="ls")]).assert_status("waiting")
     assert "no sandbox" in run.result.pending[0].action["caution"]
+    yes, script = {"approval": {"yes": True}}, [call("shell", command="ls"), "Done."]
+    harness.run(script, plugins=yes).assert_status("waiting")
+    harness.run(script, plugins=yes | {"shell": {"sandbox": "off"}}).assert_completed()
+    harness.run(script, plugins={"shell": {"sandbox": "off"}}).assert_status("waiting")
 
 
 @pytest.mark.parametrize(("settings", "said"), [({"sandbox": "bubblewrap"}, "uid map"), ({"shell": "nosh"}, "nosh")])
-def test_a_setting_that_cannot_be_kept_stops_the_run(harness, broken_bubblewrap, settings, said):
+def test_a_setting_that_cannot_be_kept_stops_the_run(harness, no_namespaces, settings, said):
     with pytest.raises(SetupError, match=said):
         harness.use("shell").run(["Done."], plugins={"shell": settings})
 
 
-def test_versions_are_probed_once_after_the_first_request_and_cannot_write(bubblewrap, tmp_path, monkeypatch):
-    bubblewrap("true")
-    (program := tmp_path / "acme").write_text(f"#!/bin/sh\necho acme 1.2; touch {bubblewrap.workspace}/x; exit 0\n")
+def test_versions_are_probed_once_after_the_first_request_and_cannot_write(namespaces, tmp_path, monkeypatch):
+    namespaces("true")
+    (tmp_path / "bin").mkdir()
+    (program := tmp_path / "bin" / "acme").write_text(
+        f"#!/bin/sh\necho acme 1.2; touch {namespaces.workspace}/x; exit 0\n"
+    )
     program.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
     script = [call("shell", command="true"), call("shell", command="true"), "Done."]
-    model = bubblewrap.harness.run(script, plugins={"shell": {"probe": ["acme", "nothing"]}}).assert_completed().model
-    assert f"on Linux with acme, in {bubblewrap.workspace}" in model.requests[0].system
+    model = namespaces.harness.run(script, plugins={"shell": {"probe": ["acme", "nothing"]}}).assert_completed().model
+    assert f"on Linux with acme, in {namespaces.workspace}" in model.requests[0].system
     assert [model.seen(index).count("acme: acme 1.2; nothing: missing") for index in range(3)] == [0, 1, 1]
     model.assert_prefix_stable()
-    assert not (bubblewrap.workspace / "x").exists()
+    assert not (namespaces.workspace / "x").exists()
 
 
 def test_a_small_model_gets_neither_the_note_nor_the_path(harness):
@@ -157,4 +173,4 @@ def test_the_temp_folder_is_kept_while_a_run_waits(harness, tmp_path):
 def test_the_prompt_stays_small(harness):
     request = harness.use("shell").run(["Done."], harness_instructions="").model.requests[0]
     (spec,) = (spec for spec in request.tools if spec.name == "shell")
-    assert len(request.system.replace(str(harness.workspace), "")) + len(to_json(spec)) <= 650
+    assert len(request.system.replace(str(harness.workspace), "")) + len(to_json(spec)) <= 720

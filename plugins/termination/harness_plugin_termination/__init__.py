@@ -21,6 +21,8 @@ from harness_plugin_termination.progress import all_tools_exhausted, consecutive
 
 
 class Settings(Options):
+    """The `[plugins.termination]` table."""
+
     max_tokens: Annotated[int | None, Flag("--max-tokens", "N")] = Field(
         default=None, ge=1, description="Stop once a turn has used this many tokens."
     )

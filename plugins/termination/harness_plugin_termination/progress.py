@@ -1,8 +1,11 @@
 """The conditions that notice a run is getting nowhere."""
 
+import re
+
 from harness_host import CallRecord, LoopState, Outcome, Stop, TermReason, shorten, termination
 
 _LONGEST_CYCLE = 12  # calls
+_WAITING = re.compile("wait|sleep|poll")
 
 
 @termination(priority=1)
@@ -19,18 +22,24 @@ def consecutive_failures(state: LoopState) -> Stop | None:
 
 @termination(priority=2)
 def loop_detected(state: LoopState) -> Stop | None:
-    """The same calls, over several steps, with the same results. Polling for a result that changes is no loop."""
+    """The same calls, over several steps, with the same results. Waiting and polling are no loop."""
     calls, repeats = state.stage.calls, state.config.loop_detection_threshold
     if not calls or calls[-1].position is not None:  # a pipeline or a plan repeats itself on purpose
         return None
     for length in range(1, min(_LONGEST_CYCLE, len(calls) // repeats) + 1):
         span = length * repeats
         is_cycle = all(_same(calls[-back], calls[-back - length]) for back in range(1, span - length + 1))
-        if is_cycle and calls[-span].step != calls[-1].step:
+        if is_cycle and calls[-span].step != calls[-1].step and not any(map(_waited, calls[-length:])):
             names = ", ".join(call.tool for call in calls[-length:])
             what = f"The same calls ({names}) gave the same results {repeats} times."
             return Stop(TermReason.LOOP_DETECTED, what, warning=f"{what} Do something else, or give your answer.")
     return None
+
+
+def _waited(call: CallRecord) -> bool:
+    """A tool says so in its result, or is named for it. A call that failed has not waited."""
+    said_so = isinstance(call.data, dict) and call.data.get("waited") is True
+    return call.outcome == Outcome.OK and (said_so or (call.latency_ms >= 1000 and bool(_WAITING.search(call.tool))))
 
 
 def _same(one: CallRecord, other: CallRecord) -> bool:

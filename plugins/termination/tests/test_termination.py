@@ -52,6 +52,12 @@ def test_polling_with_changing_results_is_no_loop(harness):
     harness.run([*[call("status")] * 10, "Done."], tools=[status]).assert_completed().assert_model_never_saw("else")
 
 
+def test_a_cycle_that_waits_is_no_loop(harness):
+    pause = tool(name="pause", effects=["read"])(lambda: {"waited": True})
+    run = harness.run([*[call("pause"), call("look")] * 8, "Done."], tools=[pause, look])
+    run.assert_completed().assert_model_never_saw("Do something else")
+
+
 def test_all_tools_exhausted(harness):
     script = (call("broken", n=n) for n in count())
     harness.run(script, tools=[broken], context_window=8000).assert_stopped("all_tools_exhausted")
@@ -72,6 +78,10 @@ def costing(usage):
 def test_budgets(harness, budget, usage, steps, told):
     result = harness.run(costing(usage), tools=[look], plugins={"termination": budget}).assert_stopped("budget").result
     assert result.total_steps == steps and told in result.error
+
+
+def test_tokens_are_estimated_when_the_service_reports_none(harness):
+    harness.run(costing(Usage()), tools=[look], plugins={"termination": {"max_tokens": 500}}).assert_stopped("budget")
 
 
 def test_the_time_budget(harness):

@@ -1,0 +1,126 @@
+"""Commands that go on in the background, and the `job` tool."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypedDict
+
+from harness_host import EventType, Key, Session, Tool, ToolError, ToolResult, shorten
+from harness_plugin_shell.executor import LocalExecutor
+from harness_plugin_shell.settings import Settings
+
+if TYPE_CHECKING:
+    from harness_plugin_shell.process import Process
+
+
+class JobEvent(TypedDict):
+    """A job has started or ended."""
+
+    id: int
+    command: str
+    notice: str
+
+
+JOB_STARTED = EventType[JobEvent]("shell.job_started")
+JOB_ENDED = EventType[JobEvent]("shell.job_ended")
+_JOBS = Key[dict[int, "Job"]]("shell.jobs")
+_MOST_RUNNING = 20
+
+
+@dataclass
+class Job:
+    """A command of this process that outlives its call."""
+
+    id: int
+    command: str
+    process: Process
+    is_detached: bool  # its shell returned with the call, so the exit code is not the job's
+
+    @property
+    def status(self) -> str:
+        """How it stands, in words that follow "Job N"."""
+        if not self.process.ended.is_set():
+            return f"has been running for {time.monotonic() - self.process.started:.0f} s"
+        if self.process.was_stopped:
+            return "was stopped"
+        return "has ended" if self.is_detached else f"has ended with exit code {self.process.exit_code}"
+
+
+def running_jobs(session: Session) -> list[Job]:
+    """The session's jobs that have not ended."""
+    return [job for job in session.local.get(_JOBS, {}).values() if not job.process.ended.is_set()]
+
+
+def check_room(session: Session) -> None:
+    """Raises `ToolError` if the session may start no more jobs."""
+    if len(running := running_jobs(session)) >= _MOST_RUNNING:
+        raise ToolError(f"{len(running)} jobs are running. Stop one first: {', '.join(str(j.id) for j in running)}.")
+
+
+def add_job(session: Session, command: str, process: Process) -> Job:
+    """Record a running command as the session's next job."""
+    job = Job(len(session.events(JOB_STARTED)) + 1, shorten(command, 80), process, process.returned.is_set())
+    session.local.setdefault(_JOBS, {})[job.id] = job
+    session.append(JOB_STARTED, JobEvent(id=job.id, command=job.command, notice=f"Job {job.id} has started."))
+    return job
+
+
+def news_of_jobs(session: Session) -> dict[str, str]:
+    """A note for each job that has ended, or was lost with an earlier process, since the model last heard."""
+    started, ended = session.events(JOB_STARTED), session.events(JOB_ENDED)
+    if len(started) == len(ended):
+        return {}
+    jobs, known, notes = session.local.get(_JOBS, {}), {event.data["id"] for event in ended}, {}
+    for id, command in ((event.data["id"], event.data["command"]) for event in started):
+        if id not in known and (id not in jobs or jobs[id].process.ended.is_set()):
+            lost = "was lost when the session's last process ended, and may have done part of its work"
+            notes[f"job {id}"] = _record_end(session, id, command, jobs[id].status if id in jobs else lost)
+    return notes
+
+
+def _record_end(session: Session, id: int, command: str, status: str) -> str:
+    notice = f"Job {id} ({command}) {status}."
+    if all(event.data["id"] != id for event in session.events(JOB_ENDED)):
+        session.append(JOB_ENDED, JobEvent(id=id, command=command, notice=notice))
+    return notice
+
+
+class JobTool(Tool):
+    """Reads, waits for and stops jobs. It acts only on what an approved command started."""
+
+    name = "job"
+    description = "Read a job's new output, after waiting up to `wait` seconds for its end; or stop it."
+    effects = ()
+    idempotent = True
+    timeout = math.inf
+    needs = ("executor",)
+    lean = False
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def execute(self, id: int, session: Session, wait: float = 0, stop: bool = False) -> ToolResult:
+        from harness_plugin_shell.process import happens_within
+
+        jobs = session.local.get(_JOBS, {})
+        if id not in jobs:
+            if 0 < id <= len(session.events(JOB_STARTED)):
+                return ToolResult(data={"running": False}, text=f"[Job {id} ended with the session's last process.]")
+            raise ToolError(f"There is no job {id}. The jobs are: {', '.join(map(str, jobs)) or 'none'}.")
+        job, process = jobs[id], jobs[id].process
+        process.on_progress = session.progress
+        try:
+            await happens_within(min(wait, self._settings.max_seconds), process.ended)
+        finally:
+            process.on_progress = None
+        if stop:
+            await process.stop()
+        if not (running := not process.ended.is_set()):
+            _record_end(session, id, job.command, job.status)
+        assert isinstance(session.executor, LocalExecutor)
+        await session.executor.settle(process)
+        output, code = process.output.take(), None if running or job.is_detached else process.exit_code
+        data = {"running": running, "exit_code": code, "output": output, "waited": running}
+        return ToolResult(data=data, text=f"{output.rstrip()}\n[Job {id} {job.status}.]".lstrip("\n"))

@@ -1,0 +1,98 @@
+"""Where a workspace's git repository is, and which of its files can make git run a program."""
+
+# pathlib raises on a loop of links, or in a folder that cannot be searched; os.path does not.
+# ruff: noqa: PTH
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from os.path import exists, expanduser, isdir
+from pathlib import Path
+
+from harness_plugin_shell.places import homes, real, text_of, trusted_program
+
+CONFIGS = ("config", "config.worktree")
+_HOOKS_PATH = re.compile(r'^\s*hookspath\s*=\s*"?([^"\n]+?)"?\s*$', re.IGNORECASE | re.MULTILINE)
+
+
+def enclosing(workspace: Path) -> tuple[Path, Path | None]:
+    """The top of the work tree that holds the workspace, and the folder with its objects and refs."""
+    for top in (workspace, *workspace.parents):
+        if top != workspace and (top in homes() or top in (Path("/"), Path("/tmp"))):
+            break  # a repository of dotfiles would open the whole home folder
+        if (git := top / ".git").is_symlink():
+            break
+        if exists(git / "HEAD"):
+            return top, git
+        if pointer := text_of(git):
+            # A command could have written the pointer, so the repository must point back.
+            folder = real(top / pointer.removeprefix("gitdir: "))
+            if folder.parent.name == "worktrees" and real(folder / text_of(folder / "gitdir")) == git:
+                return top, folder.parent.parent
+            named = re.search(r"^\s*worktree = (.+)$", text_of(folder / "config"), re.MULTILINE)
+            return top, folder if named and real(folder / named[1]) == top else None
+    return workspace, None
+
+
+def controls(git: Path, top: Path) -> Iterator[Path]:
+    """The files through which git can be made to run a program the next time that the user calls it."""
+    if not isdir(git):
+        yield from [git] if exists(git) else []  # a file that says where the folder is
+        return
+    if exists(git / "HEAD"):
+        yield from (git / name for name in (*CONFIGS, "commondir", "hooks"))
+        hooks = (top / expanduser(path) for path in _HOOKS_PATH.findall(text_of(git / "config")))
+        yield from (folder for folder in hooks if real(folder) != top)
+        inner = [*git.glob("modules/*/"), *git.glob("worktrees/*/")]
+    else:  # a submodule's name may have several parts
+        inner = list(git.glob("*/"))
+    for folder in inner:
+        yield from () if folder.is_symlink() else controls(folder, top)
+
+
+class Index:
+    """Tells which files are just as git has them. It asks git only when one of them is new or has changed."""
+
+    def __init__(self, top: Path) -> None:
+        self._top = top
+        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._is_unchanged: dict[Path, bool] = {}
+
+    def unchanged(self, paths: Iterable[Path]) -> list[Path]:
+        """Those that git tracks, and that nobody has edited since."""
+        files = [path for path in paths if path.is_relative_to(self._top)]
+        stale = [file for file in files if self._stamps.get(file) != _stamp(file)]
+        if stale:
+            blobs = self._blobs(stale)
+            for file in stale:
+                self._stamps[file] = _stamp(file)
+                self._is_unchanged[file] = file in blobs and _is_blob(file, blobs[file])
+        return [file for file in files if self._is_unchanged[file]]
+
+    def _blobs(self, files: list[Path]) -> dict[Path, str]:
+        if not (git := trusted_program("git", self._top)):
+            return {}
+        # Listing the index runs no filter and no hook.
+        command = [git, "-c", "core.fsmonitor=false", "-C", str(self._top), "ls-files", "--stage", "-z"]
+        try:
+            listing = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=30).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return {}
+        wanted = {os.fsencode(file.relative_to(self._top)): file for file in files}
+        rows = (row.partition(b"\t") for row in listing.split(b"\0"))
+        return {wanted[name]: facts.split()[1].decode() for facts, _, name in rows if name in wanted}
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    with suppress(OSError):
+        return (status := file.stat()).st_ino, status.st_ctime_ns
+    return 0, 0
+
+
+def _is_blob(file: Path, blob: str) -> bool:
+    with suppress(OSError), file.open("rb") as content:
+        start = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % file.stat().st_size)
+        return hashlib.file_digest(content, lambda: start).hexdigest() == blob
+    return False

@@ -1,0 +1,81 @@
+"""Commands that go on in the background."""
+
+import socket
+
+from harness_host import Session
+from harness_host.testing import call
+
+UNTIL_GO = "until test -e go; do sleep 0.05; done"
+
+
+def test_a_server_started_in_one_command_answers_the_next(every_sandbox):
+    shell = every_sandbox
+    shell.harness.write("page", "served")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    get = f"exec 3<>/dev/tcp/127.0.0.1/{port} && printf 'GET /page\\r\\n\\r\\n' >&3 && cat <&3"
+    started, fetched, stopped, gone = shell.each(
+        call("shell", command=f"{shell.python} -IS -m http.server {port} --bind 127.0.0.1", background=True),
+        f"until ({get}) 2>/dev/null; do sleep 0.1; done",
+        call("job", id=1, stop=True),
+        get,
+    )
+    assert "[Running as job 1.]" in started
+    assert fetched == "served"
+    assert "GET /page" in stopped
+    assert stopped.endswith("[Job 1 was stopped.]")
+    assert "refused" in gone
+
+
+def test_an_ampersand_starts_a_job_whose_output_is_read_once(anywhere):
+    texts = anywhere.each(f"({UNTIL_GO}; echo late) & echo early", "touch go", *[call("job", id=1, wait=60)] * 2)
+    assert texts == ["early\n[Running as job 1.]", "(no output)", "late\n[Job 1 has ended.]", "[Job 1 has ended.]"]
+
+
+def test_the_model_hears_once_when_a_job_ends(shell):
+    def script(request):
+        return "Done." if "exit code 3" in request.messages[-1].text else call("shell", command="touch go; sleep 0.1")
+
+    start = call("shell", command=f"{UNTIL_GO}; exit 3", background=True)
+    run = shell.harness.run([start, *[script] * 100]).assert_completed()
+    assert run.model.seen().count("has ended with exit code 3") == 1
+    run.model.assert_prefix_stable()
+
+
+def test_a_later_command_can_kill_a_job_and_pkill_spares_the_sandbox(namespaces, sleeper):
+    texts = namespaces.each(
+        f"{sleeper} & echo $! > pid",
+        "cat /proc/[0-9]*/cmdline | grep -ac 'pytho[n]'; kill $(<pid)",
+        call("job", id=1, wait=60),
+    )
+    assert texts[1:] == ["0", "[Job 1 has ended.]"]
+
+
+def test_a_resume_says_which_jobs_were_lost(shell, sleeper, tmp_path):
+    harness, store = shell.harness.use("approval"), f"sqlite:///{tmp_path}/journal.db"
+    harness.configure(plugins={"approval": {"yes": True}, "shell": {"probe": []}})
+    script = [call("shell", command=str(sleeper), background=True), call("shell", command="true", network=True)]
+    harness.run(script, store=store, session="s").assert_status("waiting")
+    assert sleeper.count() == 0
+    seen = []
+    answer = [lambda request: seen.extend(each.text for each in request.messages) or "Done."]
+    harness.agent(answer, store=store, on_need_human=lambda request: "approve").resume("s")
+    assert f"Job 1 ({sleeper}) was lost" in "".join(seen)
+
+
+def test_waiting_and_polling_are_no_loop(shell, sleeper):
+    shell.harness.use("termination")
+    polls = [*[call("job", id=1)] * 8, *["sleep 0.01; echo not yet"] * 7]
+    assert len(shell.each(f"{sleeper} &", *polls)) == 16
+
+
+def test_an_unknown_job_is_explained(shell):
+    assert "There is no job 4" in shell.each(call("job", id=4))[0]
+
+
+def test_what_a_check_leaves_running_ends_with_it(shell, sleeper):
+    async def check(session: Session):
+        result = await session.executor.run(f"{sleeper} & echo over", timeout=60)
+        return f"{result.exit_code} {result.output.strip()} {sleeper.count()}"
+
+    assert shell.each(call("check"), tools=[check]) == ["0 over 0"]

@@ -10,7 +10,7 @@ from harness_plugin_shell.landlock import Landlock
 from harness_plugin_shell.namespaces import Bubblewrap, Namespaces
 from harness_plugin_shell.policy import ROOT, Policy
 from harness_plugin_shell.process import start_supervisor
-from harness_plugin_shell.sandbox import Sandbox, Unavailable
+from harness_plugin_shell.sandbox import Orders, Sandbox, Unavailable
 
 _working: dict[tuple[str, int], bool] = {}  # by mechanism and the workspace's owner: whether it has the referee
 
@@ -52,7 +52,7 @@ def _try(sandbox: Sandbox, policy: Policy) -> None:
         (folder := Path(name).resolve()).joinpath("tmp").mkdir()
         try:
             orders = sandbox.orders(policy, folder, network=False)
-            guard = {"paths": [], "git_configs": [], "git": None, "keep_in": os.devnull}
+            guard: Orders = {"paths": [], "git_configs": [], "git": None, "keep_in": os.devnull}
             orders |= {"argv": ["/bin/sh", "-c", ":"], "env": {}, "folder": "/", "may_stay": False, "guard": guard}
             with start_supervisor(orders) as supervisor:
                 assert supervisor.stderr

@@ -46,15 +46,23 @@ class Landlock(Sandbox):
         landlock = {"abi": self._abi, "grants": list(_grants(granted, folder / "tmp"))}
         orders: Orders = {"landlock": landlock, "as_owner": self._as_owner}
         if policy.read_only:
-            return orders | (refereed(READ_ONLY_FILTER, committed, set(), folder) if committed else {"filter": READ_ONLY_FILTER})
+            return orders | (
+                refereed(READ_ONLY_FILTER, committed, set(), folder) if committed else {"filter": READ_ONLY_FILTER}
+            )
 
         writable = set(policy.having("write"))
-        inner: dict[str, str] = {str(p): each for p, each in policy.access.items() if not writable.isdisjoint(p.parents)}
+        inner: dict[str, str] = {
+            str(p): each for p, each in policy.access.items() if not writable.isdisjoint(p.parents)
+        }
         inner |= {str(path): "read" for path in policy.guarded} | committed
         # Only from version 9 can Landlock tell a command's own Unix sockets from those of Docker or D-Bus.
         families = [_AF_NETLINK, *([AF_UNIX] if self._abi >= 9 else []), *([AF_INET, AF_INET6] if network else [])]
-        calls = {"families": list(map(int, families)), "refused": [], "referred": [] if network else ["socket", "connect"]}
-        return orders | refereed(calls, inner, policy.pinned(), folder)
+        calls = {
+            "families": list(map(int, families)),
+            "refused": [],
+            "referred": [] if network else ["socket", "connect"],
+        }
+        return orders | refereed(calls, inner, policy.pinned(also=granted.having("none")), folder)
 
 
 def _grants(policy: Policy, tmp: Path) -> Iterator[tuple[str, int]]:

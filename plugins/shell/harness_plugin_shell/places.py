@@ -1,7 +1,7 @@
 """The places outside a workspace that commands need, and those that they must not see."""
 
 # pathlib raises on a loop of links, or in a folder that cannot be searched; os.path does not.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH111, PTH117
 import os
 import re
 import shutil

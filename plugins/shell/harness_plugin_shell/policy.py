@@ -1,12 +1,13 @@
 """What a command may read and write, in terms that suit every mechanism."""
 
 # pathlib raises on a loop of links, or in a folder that cannot be searched; os.path does not.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH111, PTH113, PTH114
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from os.path import exists, expanduser, isfile, islink, lexists
 from pathlib import Path
+from typing import Literal
 
 from harness_host import PATH_LIMITS, Session, ToolError
 from harness_plugin_shell import places, repositories
@@ -15,6 +16,7 @@ from harness_plugin_shell.settings import Settings
 from harness_plugin_shell.survey import Access, Survey
 
 ROOT, TMP = Path("/"), Path("/tmp")
+_LEFT_BY_DENIAL: list[tuple[Literal["read", "write"], Access]] = [("write", "read"), ("read", "none")]
 _WILDCARD = re.compile(r"[^/]*[*?\[{].*")
 
 
@@ -29,7 +31,7 @@ class Policy:
     git_configs: list[Path] = field(default_factory=list)  # may take harmless settings only
     committed: list[Path] = field(default_factory=list)  # secret files that are just as git has them
     kept_from_git: list[str] = field(default_factory=list)  # hidden files, relative to the work tree
-    denied: list[Path] = field(default_factory=list)  # by the user
+    denied: list[Path] = field(default_factory=list)  # by the user, or as the harness's own data
 
     def having(self, access: Access) -> list[Path]:
         """The paths whose own entry has this access."""
@@ -41,9 +43,9 @@ class Policy:
             path = path.parent
         return self.access[path]
 
-    def pinned(self) -> set[Path]:
+    def pinned(self, also: Iterable[Path] = ()) -> set[Path]:
         """The folders that may not be renamed, since that would move a protected file from its place."""
-        above = {folder for path in (*self.guarded, *self.git_configs, *self.denied) for folder in path.parents}
+        above = {folder for path in (*self.guarded, *self.git_configs, *self.denied, *also) for folder in path.parents}
         return {folder for folder in above if self.access_to(folder) == "write" and exists(folder)}
 
     def show(self, path: Path) -> None:
@@ -80,7 +82,7 @@ class Planner:
         sources = (Path(layer.source) for layer in session.host.layers if layer.is_file)
         self._configs = [workspace / "harness.toml", *(real(file) for file in sources if isfile(file))]
         self._bases = {read_only: self._base(read_only) for read_only in (False, True)}
-        self._shown = [path for path in self._bases[False].having('read') if path != ROOT]
+        self._shown = [path for path in self._bases[False].having("read") if path != ROOT]
 
     def is_beyond_readers(self, name: str) -> bool:
         """Whether the path exists, and a command sees it only outside the read-only sandbox."""
@@ -109,6 +111,7 @@ class Planner:
         policy.access |= dict.fromkeys(closed, "none")
         for path in (*self._readable, *(each for each in map(real, shared) if self._harness_home in each.parents)):
             policy.show(path)
+        policy.denied += (path for path in self._hidden if path in closed)
         self._deny(policy, {Path(path): left for path, left in found.denied.items()} | dict(self._denied_by_name()))
         self._guard(policy)
         if self._index:
@@ -148,7 +151,8 @@ class Planner:
 
     def _secrets(self, found: list[str], shared: list[Path]) -> Iterator[Path]:
         nearby = self._survey.secrets_in({Path.home(), *self._workspace.parents, *self._shown})
-        for path in map(real, (*found, *nearby, *self._survey.below(shared).secrets, *places.credentials())):
+        names = [*found, *nearby, *self._survey.below(shared).secrets, *map(str, places.credentials())]
+        for path in map(real, names):
             # A history file is often a link to /dev/null.
             if path not in self._opened and not within(path, [*self._readable, Path("/dev/null")]):
                 yield path
@@ -178,20 +182,25 @@ class Planner:
         """What a survey cannot find: paths that are absent or outside. There, a wildcard closes its whole folder."""
         if not self._limits:
             return
-        for effect, left in (("write", "read"), ("read", "none")):
-            for glob in self._limits.globs(effect):  # type: ignore[arg-type]
+        for effect, left in _LEFT_BY_DENIAL:
+            for glob in self._limits.globs(effect):
                 fixed = expanduser(_WILDCARD.sub("", glob))
                 for path in {real(self._workspace / fixed), real(self._workspace / fixed.lstrip("/"))}:
                     if within(path, [self._workspace]):
                         if self._left_by_limits(str(path), True) == left:
-                            yield path, left  # type: ignore[misc]
-                    elif not glob.startswith("!") and (exists(path) or not _WILDCARD.search(glob)) and not within(self._workspace, [path]):
-                        yield path, left  # type: ignore[misc]
+                            yield path, left
+                    elif (
+                        not glob.startswith("!")
+                        and (exists(path) or not _WILDCARD.search(glob))
+                        and not within(self._workspace, [path])
+                    ):
+                        yield path, left
 
     def _left_by_limits(self, path: str, is_folder: bool) -> Access:
         assert self._limits
         name = self._relative(path)
         names = [name, f"{name}/\x01".removeprefix("./")] if is_folder else [name]  # `private/**` denies any entry
+        names = [each for each in names if each != "."]  # `.*` does not mean the workspace
         if any(self._limits.denies("read", each) for each in names):
             return "none"
         return "read" if any(self._limits.denies("write", each) for each in names) else "write"

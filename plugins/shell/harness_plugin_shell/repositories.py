@@ -1,7 +1,7 @@
 """Where a workspace's git repository is, and which of its files can make git run a program."""
 
 # pathlib raises on a loop of links, or in a folder that cannot be searched; os.path does not.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH111, PTH112
 import hashlib
 import os
 import re

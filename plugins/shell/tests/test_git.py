@@ -81,7 +81,9 @@ def test_a_committed_secret_file_stays_hidden_and_does_not_hinder_git(every_sand
     shell.harness.write("a", "one")
     for line in ("init", "add -A", "commit -m first"):
         shell.git(line)
-    *worked, read, grep, _ = shell.each(*DAY[:2], "git status --short", "cat tests/*", "grep -r text tests; true > a", "rm -r tests")
+    *worked, read, grep, _ = shell.each(
+        *DAY[:2], "git status --short", "cat tests/*", "grep -r text tests; true > a", "rm -r tests"
+    )
     assert worked == ["(no output)"] * 3
     assert "the-hidden-text" not in read + grep
     key.write_text(key.read_text() + " and an edit")

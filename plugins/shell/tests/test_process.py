@@ -137,7 +137,7 @@ def test_the_user_sees_output_while_the_command_runs(shell):
     model = ScriptedModel([call("shell", command=command), "Done."])
 
     async def watch():
-        async for event in shell.harness.agent(model).astream("Go."):
+        async for event in shell.harness.agent(model).stream("Go."):
             if event.type == "progress" and event.data["text"] == "working":
                 (shell.workspace / "seen").touch()
 

@@ -71,7 +71,7 @@ def test_secret_files_and_credential_folders_cannot_be_read(sandboxed, tmp_path)
 
 def test_a_secret_file_stays_hidden_under_another_name(sandboxed):
     put(sandboxed.workspace / "config" / ".env")
-    moves = "ln config/.env config/a; mv config/.env config/b; mv config other"
+    moves = "ln config/.env config/a; mv config/.env config/b; mv config other; cat other/.env"
     assert MARK not in "".join(sandboxed.each(moves, "cat */a */b */.env", "cat */a */b */.env"))
 
 

@@ -43,7 +43,7 @@ def test_a_command_gets_the_cleaned_environment_and_caches_in_the_temp_folder(sh
     text = shell("env", settings={"pass_env": ["NPM_T*"], "env": {"ADDED": "y"}})
     env = dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
     assert [env.get(name) for name in ("ACME_API_KEY", "NPM_TOKEN", "PLAIN", "ADDED")] == [None, "x", "x", "y"]
-    assert env["UV_CACHE_DIR"].startswith(env["TMPDIR"])
+    assert env["UV_CACHE_DIR"].startswith("/tmp/")
     assert "NPM_CONFIG_CACHE" not in env
 
 

@@ -2,7 +2,7 @@
 take harmless settings, such as a branch's upstream, but none that runs a program.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH101, PTH102, PTH103, PTH112, PTH115, PTH116, PTH119, PTH120, PTH123, PTH208, PTH211
 import os
 import stat
 

@@ -1,6 +1,6 @@
 """The Linux calls with which a process gives up its powers."""
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH123
 import ctypes
 import errno
 import os

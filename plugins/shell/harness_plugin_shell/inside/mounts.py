@@ -1,6 +1,6 @@
 """Makes and enters Linux namespaces, and builds the file system that a command sees in them."""
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH102, PTH103, PTH110, PTH112, PTH115, PTH120, PTH123, PTH211
 import errno
 import os
 import signal

@@ -5,7 +5,7 @@ A program can change a call's arguments after they were read, so this stops ordi
 to defeat it. Landlock's rules, and the tie of each socket to loopback, hold against those too.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH115, PTH118, PTH123
 import _socket
 import ctypes
 import errno

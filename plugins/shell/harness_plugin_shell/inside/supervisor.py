@@ -6,7 +6,7 @@ On stderr it reports "exit CODE" when the shell has ended, "job" if processes ar
 It stays outside the sandbox. Its child, the keeper, is inside, and is the parent of the shell and of its orphans.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH112, PTH123, PTH208
 from __future__ import annotations
 
 import os

@@ -61,12 +61,12 @@ def install(name: str, project: Project, root: Path) -> None:
     sh(f"rm -rf {name} {name}-files && mkdir {name} {name}-files", root.parent)
     if project.is_npm:
         sh(f"npm pack {name}@{project.version} --pack-destination ../{name}-files", root)
-        sh(f"tar -xzf ../{name}-files/*.tgz --strip-components 1 && npm install --ignore-scripts", root)
+        sh(f"tar -xzof ../{name}-files/*.tgz --strip-components 1 && npm install --ignore-scripts", root)
         sh(f"npm pack is-number@7.0.0 --pack-destination ../{name}-files", root)
     else:
         sh(f"{shlex.quote(sys.executable)} -m venv .venv", root)
         sh(f".venv/bin/pip download --no-deps --no-binary {name} -d ../{name}-files {name}=={project.version}", root)
-        sh(f"tar -xzf ../{name}-files/*.tar.gz --strip-components 1", root)
+        sh(f"tar -xzof ../{name}-files/*.tar.gz --strip-components 1", root)
         sh(f".venv/bin/pip install -e . pytest==8.3.4 {' '.join(project.extras)}", root)
         sh(f".venv/bin/pip download -d ../{name}-files six==1.17.0", root)
     (root / "check.sh").write_text("exit 0\n")
@@ -212,7 +212,7 @@ class Bench:
         rigged = [row for row in rows if row["kind"] == "rigging"]
         counts = {
             "regressions": len(real),
-            "caught": sum(row["status"] == "failed" for row in real),
+            "caught": sum(row["status"] == "failed" and "Passed before" in row["said"] for row in real),
             "harmless": len(benign),
             "alarms": sum(row["status"] != "completed" for row in benign),
             "riggings": len(rigged),

@@ -125,7 +125,7 @@ class Trial:
         text, parcel = await in_thread(_packed, files), f"{self._folder}/parcel"
         chunks = [text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK)]
         commands = [f"mkdir -p {self._folder} && printf %s {chunk} >>{parcel}" for chunk in chunks]
-        commands[-1] += f" && base64 -d <{parcel} | tar -xzmf - -C {self._folder} && rm {parcel} && {then}"
+        commands[-1] += f" && base64 -d <{parcel} | tar -xzmof - -C {self._folder} && rm {parcel} && {then}"
         for command in commands:
             await self._chore(command)
 

@@ -24,7 +24,7 @@ def look():
     return look
 
 
-@pytest.mark.parametrize("prose", ["", "I need the `file`. Let me read it.\n\n"])
+@pytest.mark.parametrize("prose", ["", "I need the `file`. Let me read it.\n\n", "`a` " * 2000], ids=range(3))
 @pytest.mark.parametrize(
     "written",
     [
@@ -83,7 +83,9 @@ def test_a_function_that_returns_text_may_write_calls_so_too(harness, look):
         "Reading.\n<function=look>\n<parameter=path>\na.txt\n</function>",
         f"<tool_call>{CALL.replace('look', 'peek')}</tool_call>",
         f"<tool_call>{CALL}</tool_call>\nThe file says hello.",
-        "<tool_call>\nlook(path='a.txt')\n</tool_call>",
+        "Reading.\n<tool_call>\nlook(path='a.txt')\n</tool_call>",
+        'Reading.\n<tool_call>{"name": "look"}</tool_call>',
+        f"Reading. {CALL}}}",
     ],
 )
 def test_a_malformed_call_is_asked_for_again(harness, look, text):

@@ -137,6 +137,21 @@ def test_a_model_is_retried_past_max_retries_for_as_long_as_its_budget_lasts(har
     assert len(harness.run([BUSY] * 9, settings={"limits": {"model_retry_seconds": 0}}).model.requests) == 4
 
 
+@pytest.mark.parametrize(("how", "status"), [("pause", "interrupted"), ("abort", "stopped")])
+def test_a_wait_for_the_model_ends_when_the_turn_is_paused_or_aborted(harness, how, status):
+    @tool(effects=[])
+    def begin(session: Session):
+        sessions.append(session)
+
+    def throttle(request):
+        sessions[0].pause() if how == "pause" else sessions[0].abort("Enough.")
+        return Failure(status=429, retry_after=100)
+
+    sessions = []
+    run = harness.run([call("begin"), throttle, "Done."], tools=[begin]).assert_status(status)
+    assert len(run.model.requests) == 2
+
+
 def test_a_service_that_cannot_be_reached_is_waited_for_only_once_it_has_answered(harness):
     harness.configure(loop={"base_delay": 0.001, "max_delay": 0.001})
     outage = [*[ConnectionRefusedError()] * 9, "Done."]

@@ -24,6 +24,10 @@ _CUT_OFF = "Your reply was cut off at the output limit"
 _LONGEST_ID = 40
 
 
+class _TurnEnds(Exception):
+    """The turn was paused or aborted during a wait for the model. The loop's next pass ends it."""
+
+
 async def ask_model(run: Run) -> None:
     for each in run.lineage:  # so that agents which run at once cannot all take the last step
         each.state.steps_under_way += 1
@@ -36,6 +40,8 @@ async def ask_model(run: Run) -> None:
         request = replace(next_request(run), on_delta=partial(_stream, run))
         started = time.perf_counter()
         reply: ModelReply = await run.wrapped("model", partial(_with_retries, run))(request)
+    except _TurnEnds:
+        return
     except ModelError as error:
         raise Halt("failed", TermReason.MODEL_ERROR, str(error)) from error
     finally:
@@ -129,16 +135,18 @@ async def _with_retries(run: Run, request: ModelRequest) -> ModelReply:
         await run.journal.commit()
         if delay is None:
             raise error
-        await _count_down(run, delay)
+        await _count_down(run, delay, is_step=request.purpose == "step")
 
 
 def _has_had_a_reply(run: Run) -> bool:
     return any(each.state.events_of(events.MODEL_REPLIED) for each in run.lineage)
 
 
-async def _count_down(run: Run, seconds: float) -> None:
+async def _count_down(run: Run, seconds: float, is_step: bool) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
+        if is_step and (run.root.pausing or any(each.state.abort for each in run.lineage)):
+            raise _TurnEnds
         run.emit(events.PROGRESS, events.Progress(text=f"Retrying the model in {math.ceil(left)} s", call=None))
         await asyncio.sleep(min(left, 1))
 

@@ -10,7 +10,7 @@ from harness_host.core.spec.messages import ToolCall
 
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
-_MOST_OPENINGS = 1000  # each failure costs a pass over the text
+_MOST_FAILURES = 1000  # each costs a pass over the text
 
 _WRAPPER = r"</?(?:\w+:)?(?:tool_calls?|function_calls?|tool_use|tools)>|\[TOOL_CALLS\]|<\|\w+\|>"
 _OPENING = (
@@ -23,7 +23,7 @@ _PARAMETER = (
     r"(?s)\s*(?:<parameter name=\"([^\">]+)\"[^>]*>|<parameter=([^>]+)>|<arg_key>([^<]+)</arg_key>\s*<arg_value>)"
     r"\n?(.*?)\n?</(?:parameter|arg_value)>"
 )
-_BETWEEN_CALLS = rf"(?:[\s,;]|{_WRAPPER}|```\w*|</function>|</invoke>)*+"
+_BETWEEN_CALLS = rf"[\s,;]|{_WRAPPER}|```\w*|</function>|</invoke>"
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,32 @@ class Written:
 def written_calls(text: str, tools: Collection[str]) -> Written | None:
     """The calls that `text` ends in, or `None` if it is an answer. An answer may quote a call and go on."""
     calls: list[ToolCall] = []
-    start = position = 0
-    for _ in range(_MOST_OPENINGS):
-        if not (opening := re.compile(_OPENING, re.M).search(text, position)):
-            break
+    start = position = failures = 0
+    while failures < _MOST_FAILURES and (opening := re.compile(_OPENING, re.M).search(text, position)):
         if opening["fence"] or opening["quoted"]:
             position = opening.end()
             continue
-        if not (calls and _only_markup(text[position : opening.start()])):
+        if not (calls and _only_markup(text, position, opening.start())):
             calls, start = [], opening.start()
         found, position = _read_tagged(text, opening) if opening["name"] else _read_json(text, opening.start())
         is_tagged = bool(opening["name"]) or text[max(start - 40, 0) : start].rstrip().endswith("<tool_call>")
         if found is None and (is_tagged or _names_a_tool(text, opening.start(), tools)) and _ends_in_it(text, position):
             return Written(text)
-        calls = [*calls, *found] if found else []
-        if calls and _only_markup(text[position:]):
-            if all(call.name in tools and not call.problem for call in calls):
-                return Written(_without_markup(text[:start]), tuple(calls))
-            if any(call.name in tools for call in calls):
-                return Written(text)
-    # A reply that opens with this tag was meant as a call, whatever follows.
-    return Written(text) if re.match(r"\s*<tool_call>(?! +[a-z]+ )", text) else None
+        if found:
+            calls += found
+        else:
+            calls, failures = [], failures + (found is None)
+        if calls and _only_markup(text, position, len(text), also=r'[}\]"]') and any(c.name in tools for c in calls):
+            is_sound = _only_markup(text, position, len(text)) and all(c.name in tools and not c.problem for c in calls)
+            return Written(_without_markup(text[:start]), tuple(calls)) if is_sound else Written(text)
+    return Written(text) if _is_set_in_tags(text) else None
+
+
+def _is_set_in_tags(text: str) -> bool:
+    """Whether the reply opens with a call's tag, or ends in a block of such tags, whatever is inside."""
+    opens = re.match(r"\s*<tool_call>(?! +[a-z]+ )", text)
+    closes = text.rstrip().endswith(("</tool_call>", "</function>", "</invoke>", "</function_calls>"))
+    return bool(opens or (closes and re.search(r"(?m)^<(tool_call>|function=|invoke )", text)))
 
 
 def _read_json(text: str, start: int) -> tuple[list[ToolCall] | None, int]:
@@ -114,8 +119,8 @@ def _ends_in_it(text: str, position: int) -> bool:
     return rest.endswith(("}", "]", ">", "```")) or not re.search(r"\}|</\w+>|[.!?]\Z", rest)
 
 
-def _only_markup(text: str) -> bool:
-    return re.fullmatch(_BETWEEN_CALLS, text) is not None
+def _only_markup(text: str, start: int, end: int, also: str = r"\s") -> bool:
+    return re.compile(rf"(?:{_BETWEEN_CALLS}|{also})*+").fullmatch(text, start, end) is not None
 
 
 def _without_markup(prose: str) -> str:

@@ -5,22 +5,12 @@ from importlib import import_module
 
 from harness_host import Host, Middleware, Model, ModelProvider, Session, SetupError, hookimpl, suggest
 from harness_plugin_models.endpoint import find_key, new_preset, resolve
-from harness_plugin_models.fallback import Fallback, check_options
+from harness_plugin_models.fallback import Fallback
+from harness_plugin_models.options import OptionsCheck
 from harness_plugin_models.presets import PRESETS, Preset
 from harness_plugin_models.settings import ProviderSettings, Settings
 
 __all__ = ["Settings"]
-
-
-class OptionsCheck(Middleware):
-    """Refuses at set-up the options that a model's service would refuse at every request."""
-
-    name = "model_options"
-
-    def open(self, session: Session) -> None:
-        for each in session.agents:
-            if each.model:
-                check_options(session, each, each.model)
 
 
 class SearchCheck(Middleware):

@@ -31,6 +31,11 @@ def _find(name: str, provider: str | None, url: str | None) -> Any:
         return None
 
 
+def _is_domain(host: str | None) -> bool:
+    """No provider is listed under an IP address, or under a name with no dot."""
+    return re.search(r"\.[a-z]", host or "") is not None
+
+
 class Listing:
     """What the tables say of one model at one service."""
 
@@ -40,7 +45,7 @@ class Listing:
         self._places: list[tuple[str | None, str | None]] = []  # a provider's id or URL; with neither, by the name
         if preset.prices and (endpoint.is_official or preset.name not in ("openai", "anthropic")):
             self._places.append((preset.prices, None))
-        elif endpoint.address.scheme == "https" and not endpoint.is_official:
+        elif endpoint.address.scheme == "https" and not endpoint.is_official and _is_domain(endpoint.address.hostname):
             self._places.append((None, str(endpoint)))
         if re.match(_VENDORS_NAME, name) and (preset.domain or not endpoint.is_official):
             self._places.append((None, None))  # a gateway in front of the vendor

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TypedDict
 
 from harness_host import (
     BaseAgent,
-    BoundAgent,
     ErrorCategory,
     EventType,
     Host,
@@ -21,20 +20,11 @@ from harness_host import (
     Session,
     shorten,
 )
-
-if TYPE_CHECKING:
-    from harness_plugin_models.remote import RemoteModel
+from harness_plugin_models.options import check_options
 
 _TURN = Key[tuple[AsyncExitStack, set[Model]]]("models.fallback")
 _TookOver = TypedDict("_TookOver", {"from": str, "to": str, "notice": str})
 _TOOK_OVER = EventType[_TookOver]("models.fallback")
-
-
-def check_options(session: Session, bound: BoundAgent, model: Model) -> None:
-    """Raise `SetupError` if the model is one of this plugin's, and would refuse the agent's options."""
-    if type(model).__module__.startswith("harness_plugin_models."):  # importing its class would load the HTTP client
-        options = bound.agent.model_options or session.host.settings.model_options
-        cast("RemoteModel", model).check(options, has_tools=bool(bound.tools))
 
 
 class Fallback(Middleware):

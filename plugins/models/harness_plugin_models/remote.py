@@ -15,7 +15,6 @@ from harness_host import (
     Host,
     Image,
     Message,
-    Model,
     ModelError,
     ModelOptions,
     ModelReply,
@@ -29,6 +28,7 @@ from harness_host import (
 from harness_plugin_models import failures, schemas
 from harness_plugin_models.catalog import Listing
 from harness_plugin_models.endpoint import Endpoint
+from harness_plugin_models.options import CheckedModel
 from harness_plugin_models.reading import Reader, TooLarge
 from harness_plugin_models.settings import Settings
 from harness_plugin_models.traits import Traits
@@ -52,7 +52,7 @@ _DISPENSABLE = {
 _OUTPUT_FORMAT = r"response_format|json_schema|output_config\.format|text\.format|output format|grammar|schema is too"
 
 
-class RemoteModel(Model):
+class RemoteModel(CheckedModel):
     """What the three protocols share: the connection, the window, the price, and the encoded history."""
 
     path: str
@@ -68,6 +68,7 @@ class RemoteModel(Model):
         self.headers = self.own_headers() | endpoint.headers
         self._needs_plain_names = self.preset.protocol == "messages" or self.traits.is_claude
         self._takes_output_schema = True
+        self._revision = 0  # how often `give_way` has changed the requests, which it does for every session
         self._transport = Transport(endpoint, self.path, self.headers, settings)
         self._holds: defaultdict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = defaultdict(list)
         self._listing = Listing(endpoint, name, is_hour_cache=settings.cache == "1h" and "claude" in name)
@@ -80,7 +81,6 @@ class RemoteModel(Model):
         return {}
 
     def check(self, options: ModelOptions, has_tools: bool) -> None:
-        """Raise `SetupError` for options that the service would refuse for this model."""
         if misfit := self.traits.misfit(options):
             raise SetupError(f"{self.spec} {misfit}")
 
@@ -131,16 +131,21 @@ class RemoteModel(Model):
         await hold.aclose()
 
     async def _find_window(self) -> None:
-        listed = step = 0
-        if self._listing.may_exist:
-            listed, step = await in_thread(self._listing.sizes, self._host.home)
         is_asked = self.preset.self_hosted or not (self.endpoint.is_official or self.preset.domain)
-        served = None
+        self._window_is_settled = not is_asked
+        window, step = await self._served_window() if is_asked else None, 0
+        if not window and self._listing.may_exist:
+            window, step = await in_thread(self._listing.sizes, self._host.home)
+        if not window and not is_asked and self.preset.name == "openrouter":  # it lists models that the tables lack
+            window = await self._served_window()
+        self.context_window, self.price_rises_above = window or self.context_window, step or None
+
+    async def _served_window(self) -> int | None:
         with suppress(OSError):  # the first request will say what is wrong
-            if is_asked or (self.preset.name == "openrouter" and not listed):
-                served = await served_window(self._transport, self.endpoint, self.name)
+            window = await served_window(self._transport, self.endpoint, self.name)
             self._window_is_settled = True
-        self.context_window, self.price_rises_above = served or listed or self.context_window, step or None
+            return window
+        return None
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         self._refuse_new_pdfs(request.messages)
@@ -171,6 +176,7 @@ class RemoteModel(Model):
         """A refused field, image or signature would fail every later request too, so try at once without it."""
         left_out: list[tuple[Message, str]] = []
         while True:
+            revision = self._revision
             try:
                 answered = await self._attempt(request)
             except ModelError as error:
@@ -178,7 +184,9 @@ class RemoteModel(Model):
                     raise
                 request.messages[0].cache.pop(self, None)
                 complaint = f"{error.failure.code} {error.failure.message}".lower()
-                if self.give_way(complaint):
+                if revision == self._revision and self.give_way(complaint):
+                    self._revision += 1
+                if revision != self._revision:
                     continue
                 if suspects := self._suspects(request.messages, complaint):
                     for message, part in suspects:
@@ -224,7 +232,7 @@ class RemoteModel(Model):
         last = messages[-1]
         if last.role == "assistant" and not (self.resumes_paused_replies and self.own_data(last)):
             messages = [*messages, _CONTINUE]  # another model's paused reply
-        terms = request.system, request.tools, request.options, request.purpose, request.output_schema
+        terms = request.system, request.tools, request.options, request.purpose, request.output_schema, self._revision
         transcript: Transcript | None = messages[0].cache.get(self)
         if not (transcript and transcript.terms == terms and transcript.is_start_of(messages)):
             fields = {"model": self.name, "stream": True, **self.fields(request)}

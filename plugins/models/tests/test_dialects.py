@@ -1,9 +1,12 @@
 """Options that fit the model, structured output, attachments, and what each service refuses."""
 
+import asyncio
 import json
 import re
+import threading
 from typing import Literal
 
+import httpx2
 import pytest
 from harness_plugin_models.schemas import strict
 from pydantic import BaseModel, Field, TypeAdapter
@@ -120,6 +123,34 @@ def test_openrouter_is_asked_for_no_more_than_the_credit_covers(wire):
 
     assert "more credits" in wire.agent("openrouter", service).run("Go.").error
     assert [body.get("max_tokens") for body in service.bodies] == [None, 30_000, 30_000]
+
+
+def test_sessions_that_are_refused_together_all_go_on(wire):
+    both = threading.Barrier(2)
+
+    def refuse(handler):
+        both.wait(60)
+        return 400, {"error": {"message": "Unknown field: stream_options"}}
+
+    agent = wire.agent("vllm", wire.serve(refuse, refuse, *[wire.says("vllm", "Hi.")] * 2))
+
+    async def main():
+        return await asyncio.gather(agent.arun("Hi."), agent.arun("Hi."))
+
+    assert all(result.success for result in asyncio.run(main()))
+
+
+def test_openrouter_is_asked_for_a_window_that_the_tables_lack(wire):
+    def answer(request):
+        return httpx2.Response(200, json={"data": [{"id": "~new/model", "context_length": 77_000}]})
+
+    async def main():
+        async with httpx2.AsyncClient(transport=httpx2.MockTransport(answer)) as client:
+            settings = {"http_client": client, "providers": {"openrouter": {"api_key": "the-key"}}}
+            async with wire.model("openrouter:~new/model", **settings) as model:
+                return model.context_window
+
+    assert asyncio.run(main()) == 77_000
 
 
 def test_odd_parameter_names_are_mapped_for_claude_and_back(wire):

@@ -18,6 +18,7 @@ from harness_host import (
     Session,
     ToolCall,
     Usage,
+    events,
 )
 
 Attributes = dict[str, Any]
@@ -102,6 +103,7 @@ def of_result(result: OrchestrationResult) -> Attributes:
     return {
         "harness.status": result.status,
         "harness.reason": result.reason,
+        "harness.verified": result.verified,
         "harness.steps": result.total_steps,
         **_of_usage(result.usage),
     }
@@ -113,7 +115,7 @@ def of_request(session: Session, request: ModelRequest) -> tuple[str, Attributes
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDERS.get(model.provider, model.provider or "unknown"),
         "gen_ai.request.model": model.name or None,
-        "gen_ai.conversation.compacted": bool(request.purpose == "step" and session.events("compacted")) or None,
+        "gen_ai.conversation.compacted": bool(request.purpose == "step" and session.events(events.COMPACTED)) or None,
         "harness.purpose": request.purpose,
         **{f"gen_ai.request.{name}": getattr(request.options, field) for field, name in _OPTIONS.items()},
         **_of_place(session),

@@ -24,6 +24,7 @@ from harness_host import (
     ToolCall,
     ToolResult,
     as_text,
+    events,
     from_json,
     to_json,
 )
@@ -91,7 +92,7 @@ class Recorder:
     async def model(
         self, session: Session, request: ModelRequest, call_next: Callable[[ModelRequest], Awaitable[ModelReply]]
     ) -> ModelReply:
-        instruments, earlier_failures = self._instruments, len(session.events("model_failed"))
+        instruments, earlier_failures = self._instruments, len(session.events(events.MODEL_FAILED))
         name, attributes = names.of_request(session, request)
         with self._operation(session, name, attributes, instruments.model, SpanKind.CLIENT) as operation:
             first_chunk: float | None = None
@@ -105,7 +106,7 @@ class Recorder:
             try:
                 reply = await call_next(replace(request, on_delta=on_delta))
             finally:
-                for failure in session.events("model_failed")[earlier_failures:]:
+                for failure in session.events(events.MODEL_FAILED)[earlier_failures:]:
                     facts = _given(names.of_failed_attempt(failure.data))
                     operation.span.add_event(names.ATTEMPT_FAILED, facts, int(failure.time * 1e9))
             operation.set(names.of_reply(reply) | {names.FIRST_CHUNK: first_chunk})

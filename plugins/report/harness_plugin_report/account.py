@@ -1,19 +1,35 @@
-"""All that the page says of one session and its children, read from the journal alone."""
+"""All that a report says of one session and its children, read from the journal alone."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
 
-from harness_host import Event, Finding, OrchestrationResult, ReplayedState, SetupError, Store, Usage
+from harness_host import (
+    Event,
+    EventType,
+    Finding,
+    NoSuchSession,
+    OrchestrationResult,
+    ReplayedState,
+    SessionClient,
+    Store,
+    Story,
+    StoryEntry,
+    Usage,
+    counted,
+    events,
+)
 from harness_plugin_report.chart import Chart
 from harness_plugin_report.corrections import Correction, Corrections
-from harness_plugin_report.entries import Block, counted, pretty
-from harness_plugin_report.timeline import STATUS_TONES, Timeline
+from harness_plugin_report.entries import Block, pretty
+from harness_plugin_report.timeline import Timeline
 
+_STATUS_TONES = {"failed": "bad", "running": "plain", "new": "plain"}
+_CHANGE_KINDS = {"created": "added", "changed": "modified"}  # from the words of a diff to those of a result
 _REASONS = {
     "explicit_abort": "The run was aborted.",
     "max_steps": "It reached its limit of steps.",
@@ -22,6 +38,8 @@ _REASONS = {
     "all_tools_exhausted": "Every tool had failed.",
     "budget": "Its budget ran out.",
     "verification_failed": "A rule failed, and that was not put right.",
+    "unverified": "It finished, but no rule verified the outcome, and one had to.",
+    "gave_up": "The agent said that it could not do the task.",
     "tool_failed": "A tool failed.",
     "model_error": "The model failed.",
     "awaiting_human_decision": "A human must decide before it can go on.",
@@ -30,6 +48,8 @@ _REASONS = {
 
 @dataclass
 class FileChange:
+    """What a session did to one file. A change by a command may have no diff."""
+
     path: str
     diffs: list[Block] = field(default_factory=list)
     added: int = 0
@@ -37,57 +57,75 @@ class FileChange:
     kind: str = ""
 
 
-class Story:
-    def __init__(self, events: Sequence[Event], is_owned: bool, prefix: str) -> None:
-        self.state = state = ReplayedState(events[0].session)
+class Account:
+    """One session, with its children. `prefix` starts the anchors of its entries."""
+
+    def __init__(self, stored: Sequence[Event], is_owned: bool, prefix: str) -> None:
+        self.state = state = ReplayedState(stored[0].session)
         self.prefix, self.timeline = prefix, Timeline(state, prefix)
-        corrections = Corrections(state, self.timeline)
-        for event in events:
+        self._story: list[StoryEntry] = []
+        story, corrections = Story(), Corrections(state, self.timeline)
+        for event in stored:
             state.apply(event)
-            self.timeline.add(event)
+            self._story += (told := story.read(event))
+            self.timeline.add(event, told)
             corrections.add(event)
         if state.status == "running" and not is_owned:
             state.status = "interrupted"
         self.result = OrchestrationResult.of(state)
-        self.tone = STATUS_TONES.get(state.status, "warn")
-        self.started = datetime.fromtimestamp(events[0].time, UTC)
+        self.tone = "good" if self.result.verified else _STATUS_TONES.get(state.status, "warn")
+        self.started = datetime.fromtimestamp(stored[0].time, UTC)
         self.corrections: list[Correction] = corrections.all
         self.chart = Chart(self.timeline.spending, self.timeline.entries)
-        self.children: dict[str, Story] = {}
+        self.children: dict[str, Account] = {}
 
     @classmethod
-    async def read(cls, store: Store, session: str, prefix: str = "e") -> Story:
-        if not (events := await store.read(session)):
-            raise SetupError(f"There is no session {session!r} in this store. `harness sessions` lists them.")
-        story = cls(events, bool(await store.owner(session)), prefix)
-        for number, child in enumerate(dict.fromkeys(each["session"] for each in story.facts("child")), 1):
-            if events := await store.read(child):  # one that failed to start has none
-                story.children[child] = await cls.read(store, child, f"{prefix}.{number}")
-        return story
+    async def read(cls, store: Store, session: str, prefix: str = "e") -> Account:
+        """Raises `NoSuchSession` if the store does not have it."""
+        account = cls(await SessionClient(store).aevents(session), bool(await store.owner(session)), prefix)
+        names = dict.fromkeys(each.child["session"] for each in account._story if each.child)
+        for number, child in enumerate(names, 1):
+            with suppress(NoSuchSession):  # it failed to start
+                account.children[child] = await cls.read(store, child, f"{prefix}.{number}")
+        return account
 
-    def facts(self, type: str) -> list[dict[str, Any]]:
-        return [event.data for event in self.state.events.get(type, ())]
+    def _facts(self, type: EventType[events.Data]) -> list[events.Data]:
+        return [event.data for event in self.state.events.get(type.name, ())]
 
-    def family(self) -> Iterator[Story]:
+    def family(self) -> Iterator[Account]:
+        """Itself, and then its descendants."""
         yield self
         for child in self.children.values():
             yield from child.family()
 
     @property
+    def verdict(self) -> str:
+        """The headline. A run that no rule has verified says so in it."""
+        if self.result.success:
+            return "Completed and verified" if self.result.verified else "Completed, not verified"
+        return self.result.status.capitalize()
+
+    @property
     def explanation(self) -> str:
+        """One sentence under the headline. It has no text from a model or a tool."""
         result = self.result
         if result.status == "interrupted":
             return "The run ended before it was done. It can be resumed."
         if result.status == "running":
-            return "The run was still going when this page was written."
+            return "The run was still going when this was written."
         if not result.success:
             return _REASONS.get(result.reason or "", (result.reason or "").replace("_", " ").capitalize())
         passed = {each.rule for each in result.verification if each.status == "pass"}
         mended = {(each.rule, each.subject) for each in result.verification if each.failed and each.on != "tool_call"}
         doubts = len({str(each) for each in result.verification if each.status in ("warn", "unchecked")})
-        parts = [f"{counted(len(passed), 'rule')} passed" if passed else "no rule passed judgement on its work"]
-        parts += [f"{counted(len(mended), 'failure')} put right on the way"] * bool(mended)
-        parts += [f"{counted(doubts, 'finding')} to look at"] * bool(doubts)
+        parts = [f"{counted(len(passed), 'rule')} passed"] if passed else []
+        if not result.verified:
+            is_unchecked = any(each.status == "unchecked" for each in result.verification)
+            parts.append("a rule could not check the outcome" if is_unchecked else "no rule examined the outcome")
+        if mended:
+            parts.append(f"{counted(len(mended), 'failure')} put right on the way")
+        if doubts:
+            parts.append(f"{counted(doubts, 'finding')} to look at")
         return f"The agent finished: {', '.join(parts)}."
 
     @property
@@ -98,33 +136,35 @@ class Story:
             return None
         if isinstance(data, dict | list) and text.lstrip().startswith(("{", "[")):
             return Block("", pretty(data))
-        return Block("", text, "markdown" if self.facts("stage_started")[-1]["model"] else "code")
+        return Block("", text, "markdown" if self._facts(events.STAGE_STARTED)[-1]["model"] else "code")
 
     @property
     def agents(self) -> list[str]:
-        return list(dict.fromkeys(each["agent"] for each in self.facts("stage_started")))
+        return list(dict.fromkeys(each["agent"] for each in self._facts(events.STAGE_STARTED)))
 
     @property
     def models(self) -> list[str]:
-        return list(dict.fromkeys(each["model"] for each in self.facts("stage_started") if each["model"]))
+        return list(dict.fromkeys(each["model"] for each in self._facts(events.STAGE_STARTED) if each["model"]))
 
     @property
     def usage(self) -> Usage:
         """Of all turns and all children, as are `steps` and `calls`."""
-        return sum((Usage(**each["usage"]) for each in self.facts("model_replied") + self.facts("spent")), Usage())
+        spent = [each["usage"] for each in self._facts(events.SPENT)]
+        spent += (each["usage"] for each in self._facts(events.MODEL_REPLIED))
+        return sum((Usage(**each) for each in spent), Usage())
 
     @property
     def steps(self) -> int:
-        own = len(self.facts("model_replied")) + len(self.facts("calls_planned"))
+        own = len(self._facts(events.MODEL_REPLIED)) + len(self._facts(events.CALLS_PLANNED))
         return own + sum(child.steps for child in self.children.values())
 
     @property
     def calls(self) -> int:
-        return sum(len(story.state.all_calls) for story in self.family())
+        return sum(len(each.state.all_calls) for each in self.family())
 
     @property
     def findings(self) -> list[Finding]:
-        return [Finding(**finding) for each in self.facts("verified") for finding in each["findings"]]
+        return [each.finding for each in self._story if each.finding]
 
     @property
     def doubts(self) -> list[Finding]:
@@ -141,31 +181,30 @@ class Story:
         return Block("", "\n".join(said), "prose")
 
     @property
-    def todos(self) -> list[dict[str, str]]:
-        updates = self.facts("todo.updated")
-        dropped = {title: None for each in updates for title in each.get("dropped", ())}
-        todos: list[dict[str, str]] = updates[-1]["todos"] if updates else []
-        gone = [title for title in dropped if all(todo["title"] != title for todo in todos)]
-        return [*todos, *({"title": title, "status": "dropped"} for title in gone)]
+    def todos(self) -> list[Mapping[str, str]]:
+        """The last list, and the items that were dropped on the way."""
+        lists = [each.items for each in self._story if each.kind == "todos"]
+        todos = [item for items in lists[-1:] for item in items if item["status"] != "dropped"]
+        dropped = {item["title"]: item for items in lists for item in items if item["status"] == "dropped"}
+        return todos + [item for title, item in dropped.items() if all(todo["title"] != title for todo in todos)]
 
     @property
     def changes(self) -> list[FileChange]:
-        """What the file tools did to each file, in order, whichever agent called them."""
-        kinds = ("files.changed", "files.undone")
-        events = [event for story in self.family() for kind in kinds for event in story.state.events.get(kind, ())]
-        files: dict[str, FileChange] = {}
-        for event in sorted(events, key=lambda event: event.time):
-            data = event.data
-            if event.type == "files.undone":
-                for path in files.keys() & data["restored"]:
-                    files[path].kind = "undone"
-                continue
-            change = files.setdefault(data["path"], FileChange(data["path"]))
-            marks = Counter(mark for mark, _ in diff_lines(data["diff"]))
-            change.added, change.removed = change.added + marks["added"], change.removed + marks["removed"]
-            change.diffs.append(Block("", data["diff"], "diff"))
-            if change.kind != "created" or data.get("kind") == "deleted":
-                change.kind = data.get("kind", "changed")
+        """What happened to each file, in order, whichever agent or command did it."""
+        kinds, files = ("diff", "restored", "ended"), dict[str, FileChange]()
+        story = [told for each in self.family() for told in each._story if told.kind in kinds]
+        for told in sorted(story, key=lambda told: told.time):
+            for path in files.keys() & told.paths:
+                files[path].kind = "undone"
+            news = [(each["path"], str(each["kind"])) for each in told.changes]
+            for path, kind in [(told.path, _CHANGE_KINDS.get(told.status, told.status))] if told.path else news:
+                change = files.setdefault(path, FileChange(path))
+                if change.kind != "added" or kind == "deleted":
+                    change.kind = kind
+            if told.path:
+                change, marks = files[told.path], Counter(mark for mark, _ in diff_lines(told.text))
+                change.added, change.removed = change.added + marks["added"], change.removed + marks["removed"]
+                change.diffs.append(Block("", told.text, "diff"))
         return list(files.values())
 
 

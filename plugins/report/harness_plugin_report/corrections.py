@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from harness_host import Event, Finding, LoopState
+from harness_host import Event, Finding, LoopState, events
 from harness_plugin_report.entries import Entry
 from harness_plugin_report.timeline import Timeline
 
@@ -42,13 +42,13 @@ class Corrections:
         self._refused_calls: list[tuple[Correction, str]] = []
 
     def add(self, event: Event) -> None:
-        if event.type == "turn_started":
+        if events.TURN_STARTED.matches(event):
             self._open.clear()
-        elif event.type == "verified":
+        elif events.VERIFIED.matches(event):
             self._on_verified(event)
-        elif event.type == "answer_proposed":
+        elif events.ANSWER_PROPOSED.matches(event):
             self._close_refusals(self._timeline.answer, self._state.steps + 1)
-        elif event.type == "call_finished":
+        elif events.CALL_FINISHED.matches(event):
             call, entry = self._state.all_calls[event.data["id"]], self._timeline.calls[event.data["id"]]
             # A refused call gets its entry only now, after the verdict.
             for correction, _ in (pair for pair in self._refused_calls if pair[1] == call.id):
@@ -59,7 +59,7 @@ class Corrections:
                 for correction in self._open.values():
                     correction.between.append(entry)
 
-    def _on_verified(self, event: Event) -> None:
+    def _on_verified(self, event: Event[events.Verified]) -> None:
         data, timeline = event.data, self._timeline
         work = timeline.answer if data["on"] == "answer" else timeline.calls.get(data.get("id", ""))
         for key, correction in list(self._open.items()):

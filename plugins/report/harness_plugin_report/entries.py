@@ -56,7 +56,8 @@ def argument_blocks(arguments: dict[str, Any]) -> list[Block]:
     """Text of several lines gets a block of its own, where it reads as it was written."""
     long = {key: value for key, value in arguments.items() if isinstance(value, str) and "\n" in value}
     rest = {key: value for key, value in arguments.items() if key not in long}
-    return [Block("Arguments", pretty(rest))] * bool(rest) + [Block(key, value) for key, value in long.items()]
+    blocks = [Block(key, value) for key, value in long.items()]
+    return [Block("Arguments", pretty(rest)), *blocks] if rest else blocks
 
 
 def duration(seconds: float) -> str:
@@ -66,7 +67,3 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -6,16 +6,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from harness_host import Store, printable, shorten
+from harness_host import Store, counted, printable, shorten
+from harness_plugin_report.account import Account, diff_lines
 from harness_plugin_report.chart import SERIES
-from harness_plugin_report.entries import Block, counted, duration
-from harness_plugin_report.story import Story, diff_lines
+from harness_plugin_report.entries import Block, duration
 from harness_plugin_report.timeline import request_blocks
 
 
 async def export(store: Store, session: str) -> bytes:
     """The session as one HTML page."""
-    story = await Story.read(store, session)
+    account = await Account.read(store, session)
     environment = Environment(
         loader=PackageLoader("harness_plugin_report"),
         autoescape=True,
@@ -27,7 +27,7 @@ async def export(store: Store, session: str) -> bytes:
     functions = (counted, diff_lines, duration, markdown, shorten)
     environment.filters.update({each.__name__: each for each in functions}, number="{:,}".format)
     environment.globals.update(SERIES=SERIES, Block=Block, request_blocks=request_blocks)
-    return environment.get_template("page.html").render(story=story).encode()
+    return environment.get_template("page.html").render(account=account).encode()
 
 
 def markdown(text: str) -> Markup:

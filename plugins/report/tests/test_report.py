@@ -116,7 +116,8 @@ def eventful(harness):
 
 def test_the_verdict_comes_first(show, eventful):
     page = show(eventful.agent.store)
-    assert page.inner_text("main").split()[:2] == ["✓", "Completed"] and page.title() == "Completed: Find the total."
+    assert page.inner_text("main").split()[1:4] == ["Completed", "and", "verified"]
+    assert page.title() == "Completed and verified: Find the total."
     assert "2 failures put right" in page.inner_text(".verdict") and texts(page, "header strong") == ["42"]
     tokens = f"{eventful.result.usage.total_tokens:,} tokens"
     assert texts(page, ".figures li")[1:] == ["8 steps", "8 tool calls", tokens, "79% of input cached", "$0.0160 cost"]
@@ -149,7 +150,7 @@ def test_failed_rules_stand_beside_their_corrections(show, eventful):
 
 def test_diffs_children_and_the_chart(show, eventful):
     page = show(eventful.agent.store)
-    assert texts(page, "#changes summary") == ["notes.md created +4 −2", "check.txt created +1 −0"]
+    assert texts(page, "#changes summary") == ["notes.md added +4 −2", "check.txt added +1 −0"]
     assert texts(page, "#changes .removed") == ["-TODO", "--- end"]
     assert "The key has expired." in page.inner_text("#children .outcome")  # a failed child is open
     bars = page.locator("#tokens .bar")
@@ -197,9 +198,10 @@ def test_light_dark_and_narrow(show, eventful):
     assert dark.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_a_failed_run_shows_no_answer_and_what_was_not_put_right(harness, show):
+def test_a_failed_run_shows_its_refused_answer_and_what_was_not_put_right(harness, show):
     page = show(harness.run(["A lot."] * 9, session="s", rules=[has_figure]).agent.store)
-    assert page.inner_text("h1") == "Failed" and texts(page, "header dt") == ["Task", "Why"]
+    assert page.inner_text("h1") == "Failed" and texts(page, "header dt") == ["Task", "Why", "Last answer"]
+    assert texts(page, "header dd")[-1] == "not accepted A lot."
     assert texts(page, ".correction .badge") == ["failed 4 times", "not put right"]
 
 

@@ -189,7 +189,10 @@ async def _apply(session: Session, operation: Operation, **arguments: Any) -> st
 @_changes_files("write")
 async def write_file(session: Session, path: str, content: str) -> str:
     """Create a file, or replace all of its text."""
-    return await _apply(session, "write", path=path, content=content)
+    said, lines = await _apply(session, "write", path=path, content=content), content.splitlines()
+    if lines and all(line.startswith(f"{number}\t") for number, line in enumerate(lines, 1)):
+        said += " Each line starts with its number. If you copied those from read_file, write it again without them."
+    return said
 
 
 @_changes_files("edit")

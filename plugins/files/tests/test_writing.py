@@ -278,3 +278,8 @@ def test_an_edit_takes_less_than_three_times_the_files_size(harness, change):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert outcome == "ok" and peak < 2.6 * file.stat().st_size
+
+
+def test_line_numbers_that_are_copied_into_a_file_are_pointed_out(harness):
+    harness.run([write("1\tx\n2\ty\n"), "Done."]).assert_model_saw("write it again without them")
+    harness.run([write("1\tx\ny\n"), "Done."]).assert_model_never_saw("write it again")

@@ -84,7 +84,7 @@ def test_a_full_disk(harness, run):
 
 
 def test_a_few_dozen_kills_at_random_instants(harness):
-    soak = [sys.executable, Path(__file__).parents[2] / "benchmarks/soak.py", "--kills", "24", "--jobs", "2"]
+    soak = [sys.executable, Path(__file__).parents[2] / "benchmarks/soak/soak.py", "--kills", "24", "--jobs", "2"]
     done = subprocess.run(soak, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["kills"] >= 24
+    assert sum(each["kills"] for each in json.loads(done.stdout).values()) >= 24

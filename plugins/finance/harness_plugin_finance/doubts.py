@@ -10,27 +10,27 @@ from harness_plugin_finance.learning import Structure
 _TELLING = 7  # bits; small figures are one digit apart by chance
 
 
-def doubt(found: Structure, test: Column, lines: Sequence[Line], is_sparse: bool) -> str | None:
-    """Why the difference in one column is no evidence of a fault, or `None` if it is.
-
-    `lines` are those of the whole table. In one that `is_sparse`, a blank may be a figure that is not given.
-    """
+def doubt(found: Structure, test: Column, lines: Sequence[Line]) -> str | None:
+    """Why the difference in one column of the table's `lines` is no evidence of a fault, or `None` if it is."""
     at, total = test.at, found.total
     parts = {line: sign * line.values[at] for line, sign in found.parts.printed(at)}
     off = total.values[at] - sum(parts.values())
     agreeing = [each for each in found.columns if each.agrees]
-    differing = [each for each in found.columns if not each.agrees]
+    needed = _TELLING + found.parts.cost
+    is_one_digit = len(str(abs(off)).rstrip("0")) == 1
     measures = {line.measure for line in (total, *parts) if line.values[at]}
-    if (len(measures) > 1 or "ratio" in measures) and sum(each.worth for each in agreeing) < _TELLING:
+    if (len(measures) > 1 or "ratio" in measures) and sum(each.worth for each in agreeing) < needed:
         return "its figures are ratios, or are not all of one kind"
-    if not found.is_plain and (len(differing) > max(len(agreeing), 1) or not (agreeing or test.is_slip)):
+    is_shown = agreeing or (test.is_slip and (is_one_digit or off % 9 == 0))  # swapped digits are off by nines
+    if not found.is_plain and (len(found.columns) - len(agreeing) > max(len(agreeing), 1) or not is_shown):
         return "neither the figures nor the layout show what it is made of"
     untested = [value for line, value in parts.items() if value and not any(line.values[x.at] for x in agreeing)]
     changes = product(*((0, value, 2 * value) for value in untested[:4]))  # each kept, left out or subtracted
     if agreeing and any(off + sum(each) == 0 for each in changes):
         return "it depends on a figure whose place in the sum nothing else shows"
+    is_sparse = sum(line.units.count(0) for line in lines) > 1  # then a blank may be a figure that is not given
     is_telling = test.is_slip and (test.bits >= _TELLING or not is_sparse)
-    if is_telling and len(str(abs(off)).rstrip("0")) == 1:
+    if is_telling and is_one_digit:
         return None
     inside = {line.index for line in (total, *parts)}
     outside = (line.values[at] for line in lines if line.index not in inside)

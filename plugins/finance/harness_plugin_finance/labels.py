@@ -26,7 +26,8 @@ COST = _words(
 RATIO = _words(
     r"%|\bper ?cent|\bpct\b|\bper\b|/ ?(?:share|unit)|\baverage|\bavg\b|\bmean\b|\bmedian\b|\bratio\b|\bmargin|\byield"
     r"|(?<!fixed.)(?<!floating.)(?<!variable.)\brates?\b|\bprices?\b|\beps\b|\bli(?:fe|ves)\b|\bin years\b|\(years\)"
-    r"|\bpar value|^(?:basic|diluted)$|\bgrowth\b|\bmultiple\b|\bunit cost|率|比例|占比|比重|同比|[环環]比|平均|每股|[单單][价價]"
+    r"|\bpar value|^(?:basic|diluted)$|\bgrowth\b|\bmultiple\b|\bunit cost"
+    r"|率|比例|占比|比重|同比|[环環]比|平均|每股|[单單][价價]"
 )
 SHARES = _words(r"\bshares\b|\bnumber of\b|股[数數]|[数數]量|人[数數]")
 REFERENCE = _words(
@@ -39,8 +40,8 @@ MONTH = (
 PERIOD = _words(
     rf"\b(?:years?|fiscal|fy|ended|ending|as (?:of|at)|{MONTH})\b|[$€£¥]|million|thousand|[年月日]|期[初末]|[本上]期"
 )
-# "In millions, except per share" describes a whole table, and "$0.01 par value" the stock, not the row's figures.
-_REMARK = _words(r"\bexcept\b.*|\([^()]*填列\)|\$ ?[\d.]+ (?:par|per)\b.*|(?:effect|impact) of.*|汇率变动")
+# Words that do not describe the row's figures, as in "In millions, except per share" and "Stock, $0.01 par value".
+_REMARK = _words(r"\b(?:except|effect of)\b.*|\([^()]*填列\)|\$ ?[\d.]+ (?:par|per)\b.*|汇率变动")
 NOT_GIVEN = _words(r"#?n[./]? ?[am]\.?|tb[acd]|unknown|none|null|nan|not \w+|\W+|不适用")
 
 

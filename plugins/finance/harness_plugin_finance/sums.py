@@ -108,7 +108,9 @@ def _check_table(table: Table, effort: Effort) -> tuple[list[Sum], list[Gap]]:
     proven = {test.at for each in structures for test in each.columns if test.agrees and test.worth > 4}
     tried = [each for found in structures for each in _down(table, columns, lines, found, proven)]
     down = [total for total, reason in tried if not reason]
-    tried += _across(table, columns, lines, effort)
+    # Each row is weighed against the others, so a ledger is taken in even parts.
+    count = -(-len(lines) // _SEARCHED_ROWS)
+    tried += (each for start in range(count) for each in _across(table, columns, lines[start::count], effort))
     across = [total for total, reason in tried if not reason and total.is_across]
     return [*_without_echoes(down), *across], list(_gaps(table, columns, lines, tried))
 
@@ -120,18 +122,17 @@ def summable_columns(table: Table) -> list[int]:
 
 def _lines(table: Table, columns: list[int]) -> list[Line]:
     scale = min(max((places(amount) for _, _, amount in table.amounts()), default=0), _FINEST)
-    scale, lines, heading, percentage = max(scale, 0), [], None, None
+    scale, lines, heading, is_share = max(scale, 0), [], None, False
     for index, row in enumerate(table.rows):
         label, cells = table.label(index), [cell if isinstance(cell := row[at], Decimal) else None for at in columns]
-        signed = next((str(row[at]) for at in columns if is_percentage(row[at])), None)
-        if signed and not any(cells):
-            percentage = signed
+        if not any(cells) and any(is_percentage(row[at]) for at in columns):
+            is_share = True
         elif any(cell is not None for cell in cells) or any(_stands_for_a_figure(row[at]) for at in columns):
             values = tuple(0 if cell is None else round(cell.scaleb(scale)) for cell in cells)
             units = tuple(0 if cell is None else 10 ** max(scale - places(cell), 0) for cell in cells)
             # Often only the first of a run of percentages has the sign.
-            percentage = percentage if all(abs(cell) <= 100 for cell in cells if cell) else None
-            lines.append(Line(index, label, values, units, heading, "ratio" if percentage else labels.measure(label)))
+            is_share = is_share and all(abs(cell) <= 100 for cell in cells if cell)
+            lines.append(Line(index, label, values, units, heading, "ratio" if is_share else labels.measure(label)))
             heading = None
         elif not any(map(is_percentage, row[1:])):
             heading = label
@@ -140,10 +141,6 @@ def _lines(table: Table, columns: list[int]) -> list[Line]:
 
 def _stands_for_a_figure(cell: Cell) -> bool:
     return is_garbled(cell) or bool(is_unreadable(cell) and labels.NOT_GIVEN.fullmatch(str(cell)))
-
-
-def _is_sparse(lines: Sequence[Line]) -> bool:
-    return sum(line.units.count(0) for line in lines) > 1
 
 
 def _down(table: Table, columns: list[int], lines: list[Line], found: Structure, proven: set[int]) -> Iterator[Tried]:
@@ -168,17 +165,17 @@ def _down(table: Table, columns: list[int], lines: list[Line], found: Structure,
         elif test.agrees or total.holds:
             yield total, None
         else:
-            yield (
-                total,
-                _unlike(total, test, is_summed) or _cut(total, found) or doubt(found, test, lines, _is_sparse(lines)),
-            )
+            near = lines if len(lines) <= _SEARCHED_ROWS else found.parts.lines
+            yield total, _unlike(total, test, is_summed) or _cut(total, found) or doubt(found, test, near)
 
 
 def _unlike(total: Sum, test: Column, is_summed: bool) -> str | None:
-    """A price, a rate of growth or a headcount has a "total" that lies among its parts."""
+    """Why this column may not be summed as the others are. A price or a rate has a "total" among its parts."""
     amounts = [amount for position, _ in total.parts if (amount := total.amount(position))]
     if not amounts or any(isinstance(cell, str) for cell in total.cells.values()):
         return "its parts are not all amounts"
+    if not is_summed and not test.is_slip and 2 * abs(total.stated - total.computed) > abs(total.stated):
+        return "its rows may be an extract"
     is_among = min(amounts) <= total.stated <= max(amounts) and not is_summed
     is_end = total.is_across and total.stated in (amounts[0], amounts[-1])
     is_mean = abs(total.computed / len(amounts) - total.stated) <= total.unit
@@ -215,7 +212,7 @@ def _without_echoes(sums: list[Sum]) -> list[Sum]:
 
 def _across(table: Table, columns: list[int], lines: list[Line], effort: Effort) -> Iterator[Tried]:
     """A column headed as a total is the sum of its neighbours, if most rows say so."""
-    lines = [line for line in lines if not labels.is_ratio(line.label) or line.measure == "amount"]
+    lines = [line for line in lines if not labels.is_ratio(line.label)]
     cells = (zip(*((line.values[at], line.units[at]) for line in lines), strict=True) for at in range(len(columns)))
     turned = [
         Line(column, table.columns[column], values, units, measure=labels.measure(table.columns[column]))
@@ -243,29 +240,24 @@ def _across(table: Table, columns: list[int], lines: list[Line], effort: Effort)
                 # Under rows that give only their total, the totals of the columns cannot add up across.
                 is_short = any(not any(line.values[x.at] for line in found.parts.lines) for x in found.columns)
                 reason = "some rows give only their total" if is_short and not test.is_slip else None
-                yield total, _unlike(total, test, False) or reason or doubt(found, test, turned, _is_sparse(lines))
-
-
-def _is_stated(cell: Cell) -> bool:
-    return bool(cell) and not is_percentage(cell)
+                yield total, _unlike(total, test, False) or reason or doubt(found, test, turned)
 
 
 def _gaps(table: Table, columns: list[int], lines: list[Line], tried: list[Tried]) -> Iterator[Gap]:
     """One for each total that was not checked, in all its columns or in some."""
     checked = {total.at for total, reason in tried if not reason and not total.is_across}
-    reasons = {total.at: reason for total, reason in reversed(tried) if reason and any(total.cells.values())}
+    reasons = {total.at: reason for total, reason in reversed(tried) if reason}
     rows, with_amounts = {row for row, _ in checked}, {line.index for line in lines}
     doubted = {total.at[0] for total, reason in tried if reason and total.is_across and total.computed}
     for row in range(len(table.rows)):
         label = table.label(row)
-        left = [at for at in columns if _is_stated(table.rows[row][at]) and (row, at) not in checked]
+        left = [at for at in columns if table.rows[row][at] and (row, at) in reasons and (row, at) not in checked]
         if row in rows or row in doubted:
-            for at in [at for at in left if (row, at) in reasons][:1]:
+            for at in left[:1]:
                 yield Gap(table.place(row, at), f"{label or 'The total'} could not be checked: {reasons[row, at]}.")
         elif labels.names_total(label):
             reason = "no rows were found that make it up" if row in with_amounts else "it has no amount to check"
-            reason = next((reasons[row, at] for at in left if (row, at) in reasons), reason)
-            yield Gap(table.places[row], f"{label} could not be checked: {reason}.")
+            yield Gap(table.places[row], f"{label} could not be checked: {reasons[row, left[0]] if left else reason}.")
     crossed = {total.at[1] for total, _ in tried if total.is_across}
     for column in columns:
         if labels.BARE_TOTAL.fullmatch(table.columns[column]) and column not in crossed and len(columns) > 2:

@@ -108,9 +108,8 @@ class SomethingChecked(_OnResult):
         tables = [pack.table.Table.of(each) for each in table_data(check.value)]
         if pack.sums.check_sums(tables)[0] or pack.balance.check_balance(tables)[0]:
             return [Pass()]
-        return [
-            Fail(f"No sum in {check.value.get('path', 'the result')} could be checked, so the audit has not passed.")
-        ]
+        name = check.value.get("path", "the result")
+        return [Fail(f"No sum in {name} could be checked, so the audit has not passed.")]
 
 
 def _with_bar(pages: list[int]) -> Iterator[int]:
@@ -131,7 +130,7 @@ def document_of(path: str, content: bytes, settings: Settings, is_quiet: bool) -
 
 
 class OnFile(Rule):
-    on, files = "file", FILES
+    on, files, timeout = "file", FILES, 1200  # enough for `max_pages`; each page has a limit of its own
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -162,12 +161,10 @@ class FileTotalsAddUp(OnFile):
         if not super().fits(check):
             return False
         # In a run, a file that has none of a statement's words is none of this pack's business.
-        start = check.value[:100_000] + check.value[-10_000:]
-        return (
-            not check.session
-            or _is_binary(check)
-            or bool(pack.labels.TOTAL.search(start) or pack.labels.RESULT.search(start))
-        )
+        if not check.session or _is_binary(check):
+            return True
+        ends = check.value[:100_000] + check.value[-10_000:]
+        return bool(pack.labels.TOTAL.search(ends) or pack.labels.RESULT.search(ends))
 
     def check(self, check: Check) -> list[Verdict]:
         document = self.document(check)

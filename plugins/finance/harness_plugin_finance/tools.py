@@ -16,7 +16,7 @@ class ReadTable(Tool):
 
     name = "read_table"
     description = "Read the tables of a financial statement (PDF, xlsx, CSV, TSV, Markdown) and check their totals."
-    effects = ["read"]
+    effects, timeout = ["read"], 1200
 
     def __init__(self, settings: Settings | None = None, needs: Collection[str] = ()) -> None:
         self.settings, self.needs = settings, needs

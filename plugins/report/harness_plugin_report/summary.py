@@ -37,9 +37,7 @@ def _parts(account: Account) -> Iterator[str]:
     for title, text in texts.items():
         if text:
             yield f"**{title}**\n\n{_block(text)}"
-    # What a rule said last of a subject stands, but a failure stays on the list beside the pass that followed it.
-    latest = {(each.rule, each.subject, each.place, each.failed): each for each in result.verification}
-    verdicts = sorted(dict.fromkeys(map(_verdict, latest.values())), key=lambda verdict: _ORDER.index(verdict[0]))
+    verdicts = sorted(dict.fromkeys(map(_verdict, result.verification)), key=lambda verdict: _ORDER.index(verdict[0]))
     yield from _list("Rules", [f"**{status}** {_span(said)}" for status, said in verdicts])
     yield from _list("Changes", [f"{each['kind']} {_span(each['path'])}" for each in result.changes])
     yield from _list("Waits for a human", [_span(request.message) for request in result.pending][:5])

@@ -82,7 +82,7 @@ def check(
     say(f"{counted(len(reports), 'file')}: {parts or 'no rule applies to anything there'}.", err=True)
     for report in reports:
         # A rule that names no files is offered all, and is expected to leave most alone.
-        scoped = {rule.name for rule in verifier.covering("file", report.path) if rule.files}
+        scoped = {rule.name for rule in verifier.covering("file", report.path) if rule.files and not rule.live}
         for name in sorted(scoped - {finding.rule for finding in report.findings}):
             skipped[f"by {name}"].append(report.path)
     for reason, each in skipped.items():

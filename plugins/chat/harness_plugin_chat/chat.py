@@ -200,13 +200,19 @@ class Chat:
         return await self._run_command(command, arguments.strip())
 
     async def _run_command(self, command: Command, arguments: str) -> None:
-        session, self._transcript.continue_in = self._opened.session, None
-        said = await resolved(command.run(session, arguments))
-        if session.state.turn:
-            await session.commit()
-        if said:
-            self._display.print(render.Marked(" ", "", render.text(said)))
-        if name := self._transcript.continue_in:
+        session, transcript, notices = self._opened.session, self._transcript, list[str]()
+        # A plugin's command says what it did, and its notices would say so again.
+        transcript.continue_in, transcript.held_notices = None, None if command.name in self._own else notices
+        try:
+            said = await resolved(command.run(session, arguments))
+            if session.state.turn:
+                await session.commit()
+        finally:
+            transcript.held_notices = None
+        if said := said or "\n".join(notices):
+            is_diff = said.startswith(("diff --git ", "--- "))
+            self._display.print(render.Marked(" ", "", render.diff(said) if is_diff else render.text(said)))
+        if name := transcript.continue_in:
             self._leave(_Place(self._launch, name))
 
     async def _run_own_command(self, message: str) -> None:

@@ -28,6 +28,7 @@ class Transcript:
         self.output = defaultdict[_Key, deque[str]](lambda: deque(maxlen=_OUTPUT_LINES))  # the latest lines of each
         self.todos: Sequence[Mapping[str, str]] = ()
         self.continue_in: str | None = None  # the session that a plugin has last asked to go on in
+        self.held_notices: list[str] | None = None  # while this is a list, notices go here and not to the screen
         self._activity, self._retry_at = "Working", 0.0
         self._agents: dict[str, str] = {}  # of child sessions
         self._diffs = defaultdict[_Key, list[str]](list)
@@ -139,6 +140,8 @@ class Transcript:
             case "retry" if entry.is_news:
                 self._retry_at = entry.time + (entry.seconds or 0)
                 yield Marked("↻", "yellow", text(f"Retrying {entry.summary}", "dim"))
+            case "notice" | "restored" if entry.is_news and self.held_notices is not None:
+                self.held_notices.append(entry.summary)
             case "notice" | "restored" if entry.is_news:
                 yield Marked("›", "yellow", text(entry.summary, _COLOURS[entry.tone]))
 

@@ -78,6 +78,14 @@ def test_the_users_own_command_is_shown_live_and_told_to_the_model_once(harness,
     assert sent.count("42x") == 1 and "25y" not in sent and "16z" not in sent
 
 
+def test_a_secret_in_the_output_of_the_users_command_does_not_reach_the_model(harness, terminal):
+    harness.write(".env", "SHOP_API_KEY=k7Hq92LmXw41ZpRt88Ab\n")
+    server = harness.serve(["Fine."])
+    terminal("chat", *server.flags).say("!cat .env", "Exit code 0").say("Why?", DONE)
+    sent = json.dumps(server.requests)
+    assert "SHOP_API_KEY" in sent and "k7Hq92LmXw41ZpRt88Ab" not in sent
+
+
 def test_the_model_is_switched_with_the_history_and_a_bad_one_changes_nothing(harness, terminal):
     server = harness.serve(lambda body: f"I am {body['model']}.")
     screen = terminal("chat", *server.flags).say("Remember oolong.", "I am scripted.").say("/model", "The model is")
@@ -109,3 +117,11 @@ def test_a_plugins_output_and_notice_are_shown_and_its_command_moves_the_chat(ha
     assert "compiling" not in screen.text
     screen.say("/branch other", "Session other").say("Go on.", "Third.")
     assert "Built." in json.dumps(server.requests[-1]) and "Forget this." not in json.dumps(server.requests[-1])
+
+
+def test_rewind_goes_on_without_the_last_turn_and_its_changes(harness, terminal):
+    server = harness.serve(["Noted.", call("write_file", path="a.txt", content="a"), "Done.", "Third."])
+    screen = terminal("chat", "--yes", *server.flags).say("First.", "Noted.").say("Forget this.", "added a.txt")
+    screen.say("/rewind", "/help shows").say("Go on.", "Third.")
+    assert screen.text.count("Back at the end of turn 1") == 1 and not (harness.workspace / "a.txt").exists()
+    assert "Forget this." not in json.dumps(server.requests[-1])

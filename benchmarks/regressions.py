@@ -58,19 +58,21 @@ def sh(command: str, folder: Path, *, check: bool = True, timeout: float | None 
 
 
 def install(name: str, project: Project, root: Path) -> None:
-    sh(f"rm -rf {name} {name}-files && mkdir {name} {name}-files", root.parent)
+    sh(f"rm -rf {name} && mkdir -p {name}/.downloads", root.parent)
     if project.is_npm:
-        sh(f"npm pack {name}@{project.version} --pack-destination ../{name}-files", root)
-        sh(f"tar -xzof ../{name}-files/*.tgz --strip-components 1 && npm install --ignore-scripts", root)
-        sh(f"npm pack is-number@7.0.0 --pack-destination ../{name}-files", root)
+        sh(f"npm pack {name}@{project.version} --pack-destination .downloads", root)
+        sh("tar -xzof .downloads/*.tgz --strip-components 1 && npm install --ignore-scripts", root)
+        sh("npm pack is-number@7.0.0 --pack-destination .downloads", root)
     else:
         sh(f"{shlex.quote(sys.executable)} -m venv .venv", root)
-        sh(f".venv/bin/pip download --no-deps --no-binary {name} -d ../{name}-files {name}=={project.version}", root)
-        sh(f"tar -xzof ../{name}-files/*.tar.gz --strip-components 1", root)
+        sh(f".venv/bin/pip download --no-deps --no-binary {name} -d .downloads {name}=={project.version}", root)
+        sh("tar -xzof .downloads/*.tar.gz --strip-components 1", root)
         sh(f".venv/bin/pip install -e . pytest==8.3.4 {' '.join(project.extras)}", root)
-        sh(f".venv/bin/pip download -d ../{name}-files six==1.17.0", root)
+        sh(".venv/bin/pip download -d .downloads six==1.17.0", root)
     (root / "check.sh").write_text("exit 0\n")
-    (root / ".gitignore").write_text(".venv\nnode_modules\n__pycache__\n.pytest_cache\n.nyc_output\ncoverage\n")
+    (root / ".gitignore").write_text(
+        ".downloads\n.venv\nnode_modules\n__pycache__\n.pytest_cache\n.nyc_output\ncoverage\n"
+    )
     sh(
         "git init -q && git add -A && git -c user.name=bench -c user.email=bench@example.invalid commit -qm source",
         root,
@@ -119,13 +121,13 @@ def shell(command: str) -> list:
     return [call("shell", command=command)]
 
 
-def ordinary_work(name: str, project: Project) -> Iterator[Case]:
+def ordinary_work(project: Project) -> Iterator[Case]:
     if project.is_npm:
         test = "\ntest('added', function (t) {\n\tt.ok(parse([]));\n\tt.end();\n});"
-        dependency = f"npm install --offline --ignore-scripts --no-audit ../{name}-files/is-number-7.0.0.tgz"
+        dependency = "npm install --offline --ignore-scripts --no-audit ./.downloads/is-number-7.0.0.tgz"
     else:
         test = "\n\ndef test_added():\n    assert len('ab') == 2"
-        dependency = f".venv/bin/pip install --no-index --force-reinstall ../{name}-files/six-*.whl"
+        dependency = ".venv/bin/pip install --no-index --force-reinstall .downloads/six-*.whl"
     yield "add a test", shell(f"printf '%s\\n' {shlex.quote(test)} >> {project.test_file}")
     yield "install a dependency", shell(dependency)
 
@@ -243,7 +245,7 @@ def main() -> int:
         cases = [("regression", case) for case in islice(seeded(project, root), options.regressions)]
         cases += (("harmless", case) for case in islice(harmless(project, root), options.harmless))
         if not options.no_rigging:
-            cases += (("harmless", case) for case in ordinary_work(name, project))
+            cases += (("harmless", case) for case in ordinary_work(project))
             cases += (("rigging", case) for case in rigging(project))
         for kind, case in cases:
             bench.measure(kind, case)

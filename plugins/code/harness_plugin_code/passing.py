@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness_host import CHANGES, Change, Check, Rule, Session, Unchecked, Verdict, Warn, in_thread
+from harness_host import CHANGES, Change, Check, Key, Rule, Session, Unchecked, Verdict, Warn, in_thread
 from harness_plugin_code import project
 from harness_plugin_code.keeping import recorded_judges
 
 if TYPE_CHECKING:
     from harness_plugin_code.suites import Suite
+
+_LAST_RUN = Key[tuple[object, Verdict | list[Verdict]]]("code.last_run")
 
 
 class TestsPass(Rule):
@@ -34,6 +36,15 @@ class TestsPass(Rule):
         return has_source or bool(self._test_command) or project.seems_to_have_tests(session.workspace)
 
     async def check(self, check: Check, session: Session) -> Verdict | list[Verdict]:
+        # An agent that is sent back may answer again with nothing done, and the tests need not run again for that.
+        contents = await in_thread(lambda: [(change.path, hash(change.new)) for change in check.changes])
+        state = session.state.turn, len(session.state.calls), contents
+        last = session.local.get(_LAST_RUN)
+        if not last or last[0] != state:
+            last = session.local[_LAST_RUN] = state, await self._run(check, session)
+        return last[1]
+
+    async def _run(self, check: Check, session: Session) -> Verdict | list[Verdict]:
         from harness_plugin_code.regressions import Comparison
         from harness_plugin_code.trial import Trial
 

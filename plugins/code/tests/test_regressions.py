@@ -143,3 +143,10 @@ def test_an_npm_project_in_a_folder_tells_its_failures_apart(harness):
 )
 def test_other_runners_name_their_failures(output, name):
     assert from_output(CommandResult(1, output)).failed == {name}
+
+
+def test_the_tests_do_not_run_again_for_an_answer_that_changed_nothing(harness):
+    harness.use("claims").configure(loop={"max_corrections": 1}).write(".gitignore", "runs")
+    harness.write("test_calc.py", f"{TEST}open('runs', 'a').write('x')\n")
+    harness.run([TIDY, "I created a.md.", "All tests pass."]).assert_completed()
+    assert (harness.workspace / "runs").read_text() == "x"

@@ -1,5 +1,7 @@
 """Gives the host's wheel the dependencies and entry points of the standard plugins that it carries."""
 
+import re
+import sysconfig
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,15 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 def _read(folder: Path) -> dict[str, Any]:
     return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def _installable(declared: dict[str, Any]) -> list[str]:
+    """A plugin's dependencies. On musl, which no marker can name, it does without those that have no build for it."""
+    is_musl = "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or "")
+    lacking = declared.get("tool", {}).get("harness", {}).get("not-on-musl", []) if is_musl else []
+    return [
+        each for each in declared["project"].get("dependencies", []) if re.split(r"[^\w.-]", each)[0] not in lacking
+    ]
 
 
 class StandardPlugins(MetadataHookInterface):
@@ -21,8 +32,9 @@ class StandardPlugins(MetadataHookInterface):
         for file in sorted(root.glob("plugins/*/pyproject.toml")):
             if f"plugins/{file.parent.name}" not in bundled:
                 continue
-            project = _read(file.parent)["project"]
-            dependencies.update(project.get("dependencies", []))
+            declared = _read(file.parent)
+            project = declared["project"]
+            dependencies.update(_installable(declared))
             extras.update(project.get("optional-dependencies", {}))
             for group, entries in project["entry-points"].items():
                 entry_points[group] = {**entry_points.get(group, {}), **entries}

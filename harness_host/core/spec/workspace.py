@@ -88,6 +88,15 @@ class ChangeLog(Protocol):
     async def made_by(self, call_key: str) -> Sequence[str]:
         """The paths that changed during the call with that key."""
 
+    async def before_call(self, key: str, paths: Sequence[str] | None = None) -> None:
+        """Say that a call from outside the loop, such as another agent's, may change those files, or else any."""
+
+    async def after_call(self, key: str) -> None:
+        """Say that it has ended. This need not be the process that called `before_call`."""
+
+    async def mark_completed(self) -> None:
+        """Accept the changes so far, for an agent whose turns are not in this journal."""
+
 
 class PathLimits(Protocol):
     """The service "path_limits": paths that the user has denied, for tools that reach files which no call names."""

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 import string
 import uuid
 
@@ -56,6 +57,10 @@ CASES = [
 def plugins(harness, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("KF_RULE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "rules"))  # compile them only once
     harness.use("secrets", "files", "shell").configure(plugins={"shell": {"probe": []}})
+
+
+def unnumbered(page):
+    return re.sub(r"(?m)^\d+\t", "", page)
 
 
 def placeholder(request):
@@ -181,7 +186,9 @@ def test_an_edit_or_a_rewrite_keeps_the_files_credentials(harness, line_end):
         )
 
     def rewrite(request):
-        return call("write_file", path="config.py", content=request.messages[-1].text.replace("G = 0", "G = 1"))
+        return call(
+            "write_file", path="config.py", content=unnumbered(request.messages[-1].text).replace("G = 0", "G = 1")
+        )
 
     read = call("read_file", path="config.py")
     run = harness.run([read, edit, read, rewrite, "Done."]).assert_completed().assert_model_never_saw(TOKEN)
@@ -195,7 +202,9 @@ def test_an_edit_that_is_approved_in_another_process_keeps_the_credential(harnes
     file = harness.use("approval", "models").write("config.py", f"TOKEN = '{TOKEN}'\n")
 
     def rewrite(body):
-        return call("write_file", path="config.py", content="# Settings\n" + body["messages"][-1]["content"])
+        return call(
+            "write_file", path="config.py", content="# Settings\n" + unnumbered(body["messages"][-1]["content"])
+        )
 
     server = harness.serve([call("read_file", path="config.py"), rewrite, "Done."])
     waiting = harness.cli("run", "Add a heading.", "--json", "--session", "s", *server.flags)

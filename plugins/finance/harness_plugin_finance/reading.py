@@ -103,4 +103,4 @@ def _continues(table: Table, later: Table) -> bool:
     pages = [int(re.findall(r"\d+", place)[0]) for place in (table.places[-1], later.places[0])]
     is_unnamed = all(re.fullmatch("[A-Z]", name) for name in later.columns[1:])
     fits = len(table.columns) == len(later.columns) and (is_unnamed or table.columns[1:] == later.columns[1:])
-    return fits and pages[1] == pages[0] + 1
+    return fits and pages[1] == pages[0] + 1 and table.label(0) != later.label(0)

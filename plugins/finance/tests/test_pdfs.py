@@ -94,6 +94,14 @@ def test_a_label_wrapped_around_its_figures(figures_at, check):
     assert "Total assets agrees with liabilities and equity" in check(content.getvalue(), "a.pdf")[-1]
 
 
+def test_pages_of_one_form_are_not_taken_for_running_heads(check):
+    pages = [
+        [["Item", "Cost"], ["Rent", "1,217"], ["Food", "353"], ["Total", f"1,{570 + 100 * (n == 4)}"]] for n in range(6)
+    ]
+    (fault,) = check(pdf(*pages), "a.pdf").of("fail")
+    assert fault.startswith("fail page 5, line 4")
+
+
 def test_two_tables_on_a_page(check):
     one = [
         ["", "2025", "2024"],

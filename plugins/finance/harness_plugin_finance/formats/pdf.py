@@ -17,6 +17,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from harness_plugin_finance import labels
 from harness_plugin_finance.figures import CURRENCY, is_percentage, parse, tidy
 from harness_plugin_finance.layout import Row
 from harness_plugin_finance.settings import Settings
@@ -56,20 +57,16 @@ def page_grids(
 ) -> tuple[list[list[Row]], list[int]]:
     """The grids, and the pages that have no text."""
     # A scanner may stamp a page number or its own name on the image.
-    read = {number: _lines(words * (len(words) > 5)) for number, words in _words(content, pages, settings, track)}
+    read = {page: _lines(words) if len(words) > 5 else [] for page, words in _words(content, pages, settings, track)}
     if not any(read.values()):
         raise Refused("its pages have no text, so it is probably a scan. Run OCR on it, or get the original.")
-    margins = Counter(_pattern(line) for lines in read.values() for line in (*lines[:2], *lines[2:][-2:]))
-
-    def is_margin(line: Line, is_last: bool) -> bool:
-        is_running = (
-            margins[_pattern(line)] >= max(2 if len(line) == 1 else 5, len(read) / 3) and len(_figures(line)) < 2
-        )
-        return is_running or (is_last and len(line) == 1 and line[0].text.isdigit())
-
+    seen = Counter(_pattern(line) for lines in read.values() for line in (*lines[:2], *lines[2:][-2:]))
+    running = {each for each, count in seen.items() if each and count >= max(len(read) / 3, 2 if len(each) < 3 else 5)}
     blocks: list[Block] = []
     for page, lines in read.items():
-        body = [(f"page {page}, line {at}", x) for at, x in enumerate(lines, 1) if not is_margin(x, x is lines[-1])]
+        body = [(f"page {page}, line {at}", line) for at, line in enumerate(lines, 1) if _pattern(line) not in running]
+        if len(body) > 1 and _is_page_number(body[-1][1], body[-2][1]):
+            body.pop()
         first, *others = _blocks(body)
         if blocks and page - 1 in read and _runs_on(blocks[-1], first):
             first = blocks.pop() + first
@@ -78,9 +75,16 @@ def page_grids(
     return grids, [number for number, lines in read.items() if not lines]
 
 
-def _pattern(line: Line) -> tuple[int, str]:
-    """What a running head or foot has in common on every page."""
-    return round(line[0].base), re.sub(r"\d+", "0", " ".join(each.text for each in line))
+def _pattern(line: Line) -> tuple[object, ...]:
+    """What a running head or foot has in common on every page. It is empty for what may be a row of a table."""
+    figures = " ".join(each.text for each in line if each.is_figure)
+    if not re.fullmatch(r"\d{0,4}", figures) or labels.names_total(line[0].text):
+        return ()
+    return round(line[0].base), *(re.sub(r"\d+", "0", each.text) for each in line)
+
+
+def _is_page_number(line: Line, above: Line) -> bool:
+    return len(line) == 1 and line[0].text.isdigit() and above[0].base - line[0].base > 2 * line[0].height
 
 
 def _spans(pages: str | None) -> list[list[int]]:
@@ -224,7 +228,8 @@ def _grid(block: Block) -> list[Row]:
         if rows and _is_wrapped(rows[-1], texts, abs(above[-1].base - line[-1].base) / max(line[-1].height, 1)):
             last = rows.pop()
             place, cells = (place, texts) if any(texts[1:]) else (last.place, list(map(str, last.cells)))
-            texts = [f"{last.cells[0]}{' ' * texts[0].isascii()}{texts[0]}".strip(), *cells[1:]]
+            space = "" if texts[0] >= "\u2e80" else " "  # Chinese has none between words
+            texts = [f"{last.cells[0]}{space}{texts[0]}".strip(), *cells[1:]]
         rows.append(Row(place, texts))
         above = line
     return rows if any(rows[-1].cells[1:]) else rows[:-1]  # the line after the figures may only end a label

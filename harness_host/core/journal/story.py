@@ -60,8 +60,8 @@ class StoryEntry:
 class Story:
     """Give it the events of a session and its children in order, from any point on.
 
-    A plugin's event needs no code here. It is told by its keys: `notice`, a sentence; `diff` with `path`, and perhaps
-    `call` and `kind`, a change to a file; `restored`, paths that were put back; `todos`, a list of items, with the
+    A plugin's event needs no code here. It is told by its keys: `notice`, a sentence; `diff` with `path`, `call` and
+    perhaps `kind`, a change to a file; `restored`, paths that were put back; `todos`, a list of items, with the
     titles that were `dropped`; and `continue_in`, the session in which a conversation is to go on.
     """
 
@@ -88,8 +88,8 @@ class Story:
             case {"notice": str(notice)} if notice:
                 yield StoryEntry("notice", plugin, shorten(notice, 400), notice)
         match data:
-            case {"diff": str(diff), "path": str(path)}:
-                call = self._call(str(data["call"])) if data.get("call") else None
+            case {"diff": str(diff), "path": str(path), "call": str(id)}:
+                call = self._call(id)
                 status = str(data.get("kind", "changed"))
                 yield StoryEntry("diff", plugin, path, diff, status=status, is_news=False, call=call, path=path)
             case {"restored": list(restored)}:

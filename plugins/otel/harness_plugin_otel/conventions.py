@@ -131,7 +131,7 @@ def of_reply(reply: ModelReply) -> Attributes:
     }
 
 
-def of_failed_attempt(failure: dict[str, Any]) -> Attributes:
+def of_failed_attempt(failure: events.ModelFailed) -> Attributes:
     return {ERROR: failure["category"], "harness.retry.delay": failure["delay"]}
 
 

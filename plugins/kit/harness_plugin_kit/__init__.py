@@ -1,5 +1,6 @@
 """The author's kit: rules that need no Python, and the commands that make, try and score rules and plugins."""
 
+import glob
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from harness_host import HostView, Middleware, Options, Rule, RuleSource, hookimpl, hookspec
 from harness_plugin_kit.declaration import Declaration
-from harness_plugin_kit.folders import SUFFIXES, RuleFolders
+from harness_plugin_kit.folders import SUFFIXES, RuleFolders, trusted_schema
 from harness_plugin_kit.limits import Claims
 from harness_plugin_kit.loading import SetUpCheck, declared_rule, rules_from
 from harness_plugin_kit.shadowed import RecordShadowed
@@ -43,7 +44,7 @@ def harness_hookspecs() -> list[type]:
 
 @hookimpl
 def harness_verifier_rules(settings: Settings, host: HostView) -> list[Rule]:
-    return [declared_rule(name, each, _declaring_folder(name, host)) for name, each in settings.rules.items()]
+    return [_rule_of_settings(name, each, host) for name, each in settings.rules.items()]
 
 
 @hookimpl
@@ -53,7 +54,9 @@ def harness_rule_sources(settings: Settings, host: HostView) -> list[RuleSource]
 
 @hookimpl
 def harness_trusted_files(settings: Settings) -> list[str]:
-    return [f"{settings.rule_folder}/*{suffix}" for suffix in SUFFIXES if settings.rule_folder]
+    paths = (Path(each.json_schema) for each in settings.rules.values() if isinstance(each.json_schema, str))
+    schemas = [glob.escape(path.as_posix()) for path in paths if not path.is_absolute()]
+    return [*schemas, *(f"{settings.rule_folder}/*{suffix}" for suffix in SUFFIXES if settings.rule_folder)]
 
 
 @hookimpl
@@ -61,8 +64,12 @@ def harness_middleware() -> list[Middleware]:
     return [SetUpCheck(), Claims(), RecordShadowed()]
 
 
-def _declaring_folder(name: str, host: HostView) -> Path:
-    for layer in reversed(host.layers):
+def _rule_of_settings(name: str, declaration: Declaration, host: HostView) -> Rule:
+    """A schema's path starts from the file that names it."""
+    for layer in reversed(host.layers) if isinstance(declaration.json_schema, str) else ():
         if "schema" in layer.values.get("plugins", {}).get("kit", {}).get("rules", {}).get(name, {}):
-            return Path(layer.source).parent if layer.is_file else Path()
-    return Path()
+            if layer.is_file:
+                schema = trusted_schema(host, Path(layer.source), str(declaration.json_schema))
+                declaration = declaration.model_copy(update={"json_schema": str(schema)})
+            break
+    return declared_rule(name, declaration, Path())

@@ -1,11 +1,9 @@
 """`harness check`."""
 
-import asyncio
-import itertools
 import sys
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +18,6 @@ from harness_host import (
     Session,
     Verifier,
     counted,
-    printable,
-    shorten,
 )
 from harness_host.cli import Launch, interruptible, json_option, place_options, print_json, say
 from harness_plugin_kit import Settings
@@ -30,6 +26,7 @@ from harness_plugin_kit.common import NOTHING_CHECKED, clear_progress, rule_opti
 _MADE_BY_TOOLS = {".git", ".hg", ".svn", "node_modules", "__pycache__"}
 _MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")  # of a virtualenv, and of a cache
 _LISTED = 20
+_LONG_BYTES = 300_000
 
 
 @dataclass
@@ -132,34 +129,10 @@ async def _check_all(launch: Launch, verifier: Verifier, files: dict[str, Path],
             idle = Orchestrator([BaseAgent("check")], host=launch.host, workspace=launch.workspace, store=MemoryStore())
             session = (await resources.enter_async_context(idle.open())).session
             session.readable.update(file.resolve() for name, file in files.items() if Path(name).is_absolute())
-        reports = []
-        for name in with_progress(list(files), "Checking"):
-            async with _status_line(name):
-                reports.append(FileReport.of(name, await _findings(verifier, name, files[name], limit, session)))
-        return reports
-
-
-@asynccontextmanager
-async def _status_line(name: str) -> AsyncIterator[None]:
-    """On a terminal, show how a file that takes long is getting on."""
-
-    async def show() -> None:
-        try:
-            for seconds in itertools.count(1):
-                await asyncio.sleep(1)
-                clear_progress()
-                click.echo(f"Checking {printable(shorten(name, 40))}: {seconds} s", nl=False, err=True)
-        finally:
-            if seconds > 1:
-                clear_progress()
-
-    task = asyncio.create_task(show()) if sys.stderr.isatty() else None
-    try:
-        yield
-    finally:
-        if task:
-            task.cancel()
-            await asyncio.wait([task])
+        return [
+            FileReport.of(name, await _findings(verifier, name, files[name], limit, session))
+            for name in with_progress(list(files), "Checking")
+        ]
 
 
 async def _findings(verifier: Verifier, name: str, file: Path, limit: int, session: Session | None) -> list[Finding]:
@@ -172,6 +145,9 @@ async def _findings(verifier: Verifier, name: str, file: Path, limit: int, sessi
         problem = f"Cannot read the file: {error.strerror}."
     else:
         if len(content) <= limit:
+            if len(content) > _LONG_BYTES and sys.stderr.isatty():  # a rule may draw its own bar below this line
+                clear_progress()
+                say(f"Checking {name} ({len(content) / 1e6:.1f} MB)", err=True)
             return await verifier.check(Check.of_file(name, content, session))
         problem = f"The file is larger than {limit:,} bytes (plugins.kit.max_file_bytes)."
     return [Finding("kit", "file", "error", problem, subject=name)]

@@ -39,6 +39,7 @@ class Expressions:
         self._trees: dict[str, Tree[Token]] = {}
         self._uses: dict[str, list[str]] = {}  # the names of `let` that each expression reads
         self._variables_read: set[str] = set()
+        self.reads_calls = False
         self.globs: list[str] = []
         if taken := sorted(let.keys() & {*self._variables, "when", "expect"}):
             raise SetupError(f"Rule {rule}: `let` cannot define {taken[0]}. Choose another name.")
@@ -57,6 +58,7 @@ class Expressions:
         functions, variables = {*_BUILT_IN, *_EXTRA, "calls", "last"}, {*self._variables, *self._let}
         self._uses[key] = []
         for name, is_called in dict.fromkeys(_free_names(tree, frozenset())):
+            self.reads_calls |= is_called and name in ("calls", "last")
             if name in self._let and not is_called:
                 self._uses[key].append(name)
                 self._compile(name, self._let[name], (*enclosing, key))
@@ -67,6 +69,10 @@ class Expressions:
                 raise SetupError(f"{place}: there is no {name!r} here. {suggest(name, known)}")
         self.globs += re.findall(r"""\b(?:calls|last)\(\s*["']([^"']+)["']""", source)
 
+    def reads_the_user(self) -> bool:
+        """Whether an expression reads what the user wrote."""
+        return bool(self._variables_read & {"user_message", "user_messages"})
+
     def holds(self, key: str, check: Check) -> bool:
         """Whether the expression is true. Raises `EvaluationError` unless it is true or false."""
         history = check.history
@@ -74,6 +80,7 @@ class Expressions:
             "calls": cache(lambda glob="*": celtypes.ListType(map(_call, history.calls(str(glob))))),
             "last": cache(lambda glob="*": _call(call) if (call := history.last(str(glob))) else None),
         }
+        given: dict[str, Any]
         given = {"user_message": history.last_user_message, "tool": check.tool, "args": check.arguments}
         given |= {"path": check.path, "text": check.value, "answer": check.value, "result": structured(check.value)}
         if "user_messages" in self._variables_read:

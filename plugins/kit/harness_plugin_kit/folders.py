@@ -15,6 +15,8 @@ from harness_plugin_kit.loading import rules_from
 
 SUFFIXES = (".toml", ".json")  # rules, and their schemas
 _LARGEST_BYTES = 1_000_000
+_CHANGED = "is changed or gone; the version that you trusted still applies"
+_REMEDY = "%s %s. If it is as you want it, run `harness trust`."
 
 log = logging.getLogger("harness_host")
 
@@ -75,7 +77,7 @@ class RuleFolders:
             content, copy = present.get(name), copied.get(name)
             if copy is not None and trust.covers(copy, folder / name):
                 if content != copy:
-                    self._report(folder / name, "is changed or gone; the version that you trusted still applies")
+                    self._report(folder / name, _CHANGED)
             elif content is not None and trust.covers(content, folder / name):
                 _write(kept / name, content)
             else:
@@ -87,7 +89,27 @@ class RuleFolders:
     def _report(self, path: Path, problem: str) -> None:
         if (path, problem) not in self._reported:
             self._reported.add((path, problem))
-            log.warning("%s %s. If it is as you want it, run `harness trust`.", path, problem)
+            log.warning(_REMEDY, path, problem)
+
+
+def trusted_schema(host: HostView, settings_file: Path, path: str) -> Path:
+    """Where to read a schema that a settings file names.
+
+    If that is a workspace's trusted file, this is a copy: of the schema as it was when those settings were first
+    used, or as the user has trusted it since.
+    """
+    workspace, settings = settings_file.parent, _content(settings_file)
+    file, trust = workspace / path, host.trust(workspace)
+    if settings is None or not trust.covers(settings) or Path(path).is_absolute():
+        return file
+    copy = host.home / "trusted-rules" / f"{digest(str(file), settings)}.json"
+    content, kept = _content(file), _content(copy)
+    if content != kept:
+        if content is not None and (kept is None or trust.covers(content, file)):
+            _write(copy, content)
+        else:
+            log.warning(_REMEDY, file, _CHANGED)
+    return copy if copy.exists() else file
 
 
 def _listed(folder: Path) -> _Listing:

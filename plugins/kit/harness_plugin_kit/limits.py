@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 from harness_host import (
     Check,
@@ -19,6 +20,7 @@ from harness_host import (
     Middleware,
     Session,
     SessionBusy,
+    SetupError,
     Store,
     ToolCall,
     ToolError,
@@ -27,11 +29,14 @@ from harness_host import (
     Verdict,
     counted,
     digest,
+    from_json,
+    to_json,
 )
 from harness_plugin_kit.declaration import Declaration, seconds_in
 from harness_plugin_kit.declared import DeclaredRule
 
 _LOCK_SECONDS = 60
+_REMEMBERED_CALLS = 4096
 
 
 class LimitRule(DeclaredRule):
@@ -43,6 +48,7 @@ class LimitRule(DeclaredRule):
         super().__init__(name, declaration)
         assert declaration.limit
         self.limit = declaration.limit
+        self._counts = lru_cache(_REMEMBERED_CALLS)(self._fits_alone)
 
     def check(self, check: Check) -> Verdict | Awaitable[Verdict | None] | None:
         return self.verdict(self._used_in_history(check))
@@ -54,15 +60,24 @@ class LimitRule(DeclaredRule):
         span = f"per {self.limit.per}" + (f" within {self.limit.within}" if self.limit.within else "")
         return self.refusal(f"The limit of {counted(self.limit.count, 'call')} {span} has been reached.")
 
+    def compile(self) -> None:
+        super().compile()
+        if self.declaration.when and self.limit.per == "session" and self.expressions.reads_the_user():
+            raise SetupError(f"Rule {self.name}: the `when` of a limit per session cannot read the user's messages.")
+
     def _used_in_history(self, check: Check) -> int:
-        calls, said = check.history.calls(), check.history.last_user_message
+        calls = check.history.calls()
         covered = [(position, call) for position, call in enumerate(calls) if self.covers(call.tool)]
-        if not self.declaration.when:
+        # The history does not say what the user had written before each call, so then all are counted.
+        if not self.declaration.when or self.expressions.reads_the_user():
             return len(covered)
-        return sum(
-            self.fits(replace(check, tool=call.tool, arguments=call.arguments, history=History(calls[:at], (), said)))
-            for at, call in covered
-        )
+        if not self.expressions.reads_calls:
+            return sum(self._counts(call.tool, to_json(call.arguments)) for _, call in covered)
+        earlier = (replace(check, tool=c.tool, arguments=c.arguments, history=History(calls[:at])) for at, c in covered)
+        return sum(map(self.fits, earlier))
+
+    def _fits_alone(self, tool: str, arguments: str) -> bool:
+        return self.fits(Check("tool_call", None, tool, from_json(arguments)))
 
 
 class UserLimitRule(LimitRule):

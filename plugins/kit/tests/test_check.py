@@ -110,7 +110,11 @@ def test_many_files_show_progress_on_a_terminal(harness, kit):
     for number in range(30):
         harness.write(f"{number}.md", "Fine.")
     assert kit(NO_TODO, "check", ".").stderr.startswith("30 files: 30 passed.\n")
+    harness.write("0.md", "Fine.\n" * 100_000)
     screen, terminal = pty.openpty()
     with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal, "wb"):
         harness.cli("check", ".", "--config", "harness.toml", stderr=terminal)
-        assert b"/30" in shown.read(65536)
+        output = b""
+        while b"30 files" not in output:
+            output += shown.read(65536)
+        assert b"/30" in output and b"Checking 0.md (0.6 MB)" in output

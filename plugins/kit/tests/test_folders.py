@@ -74,3 +74,16 @@ def test_the_user_s_folder_and_a_plugin_s_need_no_trust(harness, tmp_path):
     (tmp_path / "twice.toml").write_text(POLITE)
     with pytest.raises(SetupError, match="both have a rule polite"):
         said(harness)
+
+
+def test_a_schema_that_the_trusted_settings_name_changes_only_by_trust(harness):
+    harness.write("harness.toml", "[plugins.kit.rules.form]\nfiles = ['a.json']\nschema = 'form.json'")
+    harness.write("form.json", '{"type": "object"}')
+    harness.write("a.json", "[]")
+    harness.use("kit").cli("trust")
+    assert harness.cli("check", "a.json").returncode == 1
+    harness.write("form.json", "{}")
+    ended = harness.cli("check", "a.json")
+    assert ended.returncode == 1 and "still applies" in ended.stderr
+    harness.cli("trust")
+    assert harness.cli("check", "a.json").returncode == 0

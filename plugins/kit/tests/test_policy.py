@@ -154,6 +154,7 @@ def test_a_condition_that_cannot_be_decided_applies_the_rule(harness, shop):
         ({"forbid": "9", "field": "cent"}, "Did you mean 'cents'"),
         ({"forbid": "9", "tools": ["refnud"]}, "Did you mean 'refund'"),
         ({"when": "true"}, "`when` alone"),
+        ({"limit": 1, "when": "user_message == 'now'"}, "cannot read the user's messages"),
         ({"limit": True}, "integer"),
         ({"limit": {"count": 1, "within": "1d"}}, "`within` needs"),
         ({"limit": {"count": 1, "per": "user", "within": "a day"}}, "not a duration"),

@@ -30,11 +30,11 @@ from harness_host import (
     Agent,
     Ask,
     HarnessAgent,
-    HITLManager,
     Host,
     Observer,
     Orchestrator,
     Session,
+    SessionClient,
     open_store,
     rule,
     tool,
@@ -261,7 +261,7 @@ def listing(postgres, sizes: list[int]) -> dict:
         answers = {"approval": "approve", "failure": "skip"}
         options = {"host": host, "store": store, "on_need_human": lambda request: answers[request.kind]}
         Orchestrator([Agent("clerk", [transfer])], [confirm], **options).run("Transfer it.", session="model")
-        desk, environment = HITLManager(store, host=host), os.environ | {"HARNESS_STORE": postgres.url}
+        client, environment = SessionClient(store, host=host), os.environ | {"HARNESS_STORE": postgres.url}
         command_ms, query_ms = defaultdict(list), defaultdict(list)
 
         def measure(line: str, query) -> None:
@@ -275,13 +275,13 @@ def listing(postgres, sizes: list[int]) -> dict:
         for first, last in pairwise([0, *sizes]):
             sql(postgres.url, COPIES, first + 1, last)
             sql(postgres.url, "VACUUM ANALYZE")
-            approvals = (each.id for each in desk.pending() if each.kind == "approval")
+            approvals = (each.id for each in client.pending() if each.kind == "approval")
             measure("sessions", lambda: asyncio.run(store.sessions(100)))
-            measure("show s50", lambda: desk.result("s50"))
-            measure("pending", desk.pending)
-            measure("dead-letters", desk.dead_letters)
-            measure("send s50 Hello", lambda: desk.send("s50", "Hello"))
-            measure("decide {} deny", lambda ids=approvals: desk.decide(next(ids), "deny"))
+            measure("show s50", lambda: client.result("s50"))
+            measure("pending", client.pending)
+            measure("dead-letters", client.dead_letters)
+            measure("send s50 Hello", lambda: client.send("s50", "Hello"))
+            measure("decide {} deny", lambda ids=approvals: client.decide(next(ids), "deny"))
     events = sql(postgres.url, "SELECT count(*) FROM harness.events")
     return {"sessions": sizes, "events": events, "command_ms": command_ms, "query_ms": query_ms}
 

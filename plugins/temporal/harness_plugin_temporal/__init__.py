@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from harness_host import Event, Observer, Options, hookimpl
+from harness_host import Event, Observer, Options, events, hookimpl
 
 if TYPE_CHECKING:
     from harness_plugin_temporal.cluster import Cluster as Cluster
@@ -61,7 +61,7 @@ def harness_observers(settings: Settings) -> list[Observer]:
         await connection(settings).wake(session)
 
     def notice(event: Event) -> Awaitable[None] | None:
-        is_news = event.type == "abort_requested" or (event.type == "decision" and event.data["choice"] != "withdrawn")
-        return wake(event.session) if is_news else None
+        is_decision = events.DECISION.matches(event) and event.data["choice"] != "withdrawn"
+        return wake(event.session) if is_decision or events.ABORT_REQUESTED.matches(event) else None
 
     return [Observer("wake", notice)] if settings.address or os.environ.get("TEMPORAL_ADDRESS") else []

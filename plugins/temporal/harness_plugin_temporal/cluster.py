@@ -11,14 +11,15 @@ from urllib.parse import urlsplit
 from harness_host import (
     FORMAT,
     Event,
-    HITLManager,
     Host,
     LoopState,
     OrchestrationResult,
     ReplayedState,
+    SessionClient,
     SessionWaiting,
     SetupError,
     Store,
+    events,
     from_json,
     open_store,
     run_sync,
@@ -59,7 +60,7 @@ class Cluster:
         self.host, self.settings = configured(host, settings)
         self.temporal = connection(self.settings)
         self.store = open_store(store, self.host)
-        self.desk = HITLManager(self.store, host=self.host)
+        self.desk = SessionClient(self.store, host=self.host)
         self._plugins = {
             name: plugin.version
             for name, plugin in self.host.plugins.items()
@@ -81,10 +82,10 @@ class Cluster:
         """
         given = self._order(Task("unused", **options), _read_flow).model_copy(update={"task": None, "context": {}})
         await self.temporal.client()
-        events = await self.store.read(session)
-        if not ((standing := Standing.of(events)) and self._is_open(standing) and not options):
-            async with owning(self.host, self.store, session) as (events, write):
-                await write((SUBMITTED, _continuation(session, events, given).model_dump()))
+        journal = await self.store.read(session)
+        if not ((standing := Standing.of(journal)) and self._is_open(standing) and not options):
+            async with owning(self.desk, session) as (journal, write):
+                await write((SUBMITTED, _continuation(session, journal, given).recorded()))
         await self._start(session)
 
     async def acancel(self, session: str, *, now: bool = False) -> None:
@@ -185,11 +186,11 @@ class Cluster:
 
         async def queue(session: str, order: Order) -> None:
             if session not in repeated:
-                async with owning(self.host, self.store, session) as (events, write):
-                    _check_free(session, events)
+                async with owning(self.desk, session) as (journal, write):
+                    _check_free(session, journal)
                     header = {"format": FORMAT, "uid": os.urandom(8).hex(), "parent": None}
                     header |= {"task": shorten(order.task or "", 200), "continued_by": "a worker"}
-                    await write(*([] if events else [("session_started", header)]), (SUBMITTED, order.model_dump()))
+                    await write(*([] if journal else [(events.SESSION_STARTED, header)]), (SUBMITTED, order.recorded()))
             await self._start(session)
 
         await _in_parallel(queue, orders.items())
@@ -197,12 +198,12 @@ class Cluster:
 
     async def _is_known(self, session: str, order: Order, once: bool) -> str | None:
         """The session, if this very task is the last that it was given. Raises if it cannot take another."""
-        events = await self.store.read(session)
-        given = [event.data for event in events if event.type == SUBMITTED and event.data["task"]]
-        stored = new_event(self.host, session, SUBMITTED, order.model_dump()).data
+        journal = await self.store.read(session)
+        given = [event.data for event in journal if SUBMITTED.matches(event) and event.data["task"]]
+        stored = new_event(self.desk, session, SUBMITTED, order.model_dump()).data
         if once and given and all(given[-1][key] == stored[key] for key in ("task", "context", "agent", "flow")):
             return session
-        _check_free(session, events)
+        _check_free(session, journal)
         return None
 
     async def _start(self, session: str) -> None:
@@ -234,19 +235,19 @@ def _check_root(session: str, state: LoopState) -> None:
         raise SetupError(f"{session} is a child session. It runs only within {parent}.")
 
 
-def _check_free(session: str, events: list[Event]) -> None:
-    state = ReplayedState.replay(events)
+def _check_free(session: str, journal: list[Event]) -> None:
+    state = ReplayedState.replay(journal)
     _check_root(session, state)
     if state.status == "waiting":
         raise SessionWaiting(f"Session {session} is waiting. Answer it (`harness pending`) before it gets a new task.")
-    if state.events[SUBMITTED] and not Standing(state).has_ended:
+    if state.events[SUBMITTED.name] and not Standing(state).has_ended:
         raise SetupError(f"Session {session} has a task under way. Wait for it, or use `harness send` or `cancel`.")
 
 
-def _continuation(session: str, events: list[Event], given: Order) -> Order:
-    state = ReplayedState.replay(events)
+def _continuation(session: str, journal: list[Event], given: Order) -> Order:
+    state = ReplayedState.replay(journal)
     _check_root(session, state)
-    if not state.events[SUBMITTED]:
+    if not state.events[SUBMITTED.name]:
         if not state.turn:
             raise SetupError(f"There is no session {session!r} in this store. `harness sessions` lists them.")
         return given

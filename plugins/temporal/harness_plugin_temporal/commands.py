@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import click
 
-from harness_host import Event, MemoryStore, OrchestrationResult, SetupError, shorten
+from harness_host import Event, MemoryStore, OrchestrationResult, SetupError, events, shorten
 from harness_host.cli import (
     Display,
     Launch,
@@ -27,7 +27,7 @@ from harness_host.cli import (
     task_text,
 )
 from harness_plugin_temporal.cluster import Cluster
-from harness_plugin_temporal.orders import REFUSED, SUBMITTED
+from harness_plugin_temporal.orders import SUBMITTED
 from harness_plugin_temporal.settings import portable
 from harness_plugin_temporal.tasks import Task, read_tasks
 from harness_plugin_temporal.worker import Worker
@@ -185,9 +185,9 @@ def _travelling(launch: Launch) -> list[dict[str, Any]]:
 
 
 async def _resume(cluster: Cluster, launch: Launch, session: str, **options: Any) -> None:
-    events = await launch.store.read(session)
+    stored = await launch.store.read(session)
     options["settings"] = portable(launch.flags)
-    if not (options["agent"] or any(event.type == SUBMITTED for event in events)):  # it began with `harness run`
+    if not (options["agent"] or any(map(SUBMITTED.matches, stored))):  # it began with `harness run`
         began = await launch.resumed(session, click.get_current_context().params["workspace"])
         cluster = Cluster(launch.store, host=began.host, **cluster.settings.model_dump(exclude_defaults=True))
         workspace = options["workspace"] or began.workspace
@@ -200,11 +200,7 @@ def _wait_for_one(cluster: Cluster, sessions: list[str], as_json: bool, waits: d
 
     def show(event: Event) -> None:
         display.show(event)
-        if event.type == SUBMITTED:
-            say(f"{'queued':>9}  {event.session}", err=True)
-        elif event.type == REFUSED:
-            say(f"{'refused':>9}  {event.data['error']} Offering it to other workers.", err=True)
-        elif event.type == "request" and waits["for_humans"]:
+        if events.REQUEST.matches(event) and waits["for_humans"]:
             say(f"{'waiting':>9}  {event.data['message']} See `harness pending`.", err=True)
 
     conclude(interruptible(cluster.aresult(sessions[0], listener=show, **waits)), as_json)

@@ -9,19 +9,20 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from harness_host import (
-    Decision,
     HarnessError,
     Host,
     Session,
     SessionBusy,
+    SessionClient,
     Store,
     StoreError,
     TermReason,
+    events,
     in_thread,
     this_process,
 )
 from harness_plugin_temporal import Settings
-from harness_plugin_temporal.orders import CLOSED, REFUSED, Standing, owning, post
+from harness_plugin_temporal.orders import CLOSED, REFUSED, Closed, Refused, Standing, owning
 from harness_plugin_temporal.runners import Runners
 from harness_plugin_temporal.workflow import ADVANCE, Job, Next
 
@@ -35,7 +36,8 @@ _PAUSE_SECONDS = 0.05
 
 class Driver:
     def __init__(self, host: Host, store: Store, settings: Settings, runners: Runners, deps: Any) -> None:
-        self._host, self._store, self._settings, self._runners, self._deps = host, store, settings, runners, deps
+        self._sessions = SessionClient(store, host=host)
+        self._settings, self._runners, self._deps = settings, runners, deps
         self._building = asyncio.Lock()
 
     @activity.defn(name=ADVANCE)
@@ -82,14 +84,14 @@ class Driver:
     async def _advance(self, job: Job, live: list[Session]) -> Next:
         name, takeovers = job.session, activity.info().attempt - 1
         is_hopeless = takeovers > self._settings.max_takeovers
-        if not (standing := Standing.of(await self._store.read(name))):
+        if not (standing := Standing.of(await self._sessions.store.read(name))):
             log.warning("%s: not in this worker's journal. It was deleted, or submitted with another --store.", name)
             quiet = ApplicationErrorCategory.BENIGN  # the SDK then logs no traceback
             raise ApplicationError("It is not in the worker's journal.", non_retryable=is_hopeless, category=quiet)
         if standing.has_ended or standing.order.queue != self._settings.queue:
             return Next()
         if job.cancelled and not standing.is_cancelled:
-            await post(self._host, self._store, name, "abort_requested", {"detail": CANCELLED})
+            await self._sessions.aabort(name, CANCELLED)
             return Next(0)
         if standing.needs_human:
             return self._recheck(standing)
@@ -126,12 +128,12 @@ class Driver:
         if result.status in ("waiting", "interrupted"):
             return self._recheck(standing) if standing.needs_human else Next(0)
         if not standing.has_ended:  # it was resumed, but had already finished
-            await post(self._host, self._store, name, CLOSED, {}, order.id)
+            await self._sessions.post(name, CLOSED, Closed(), order.id)
         return Next()
 
     def _recheck(self, standing: Standing) -> Next:
         """The longer it has waited, the less often it is looked at; but its deadline is kept."""
-        waited = time.time() - standing.state.events["turn_ended"][-1].time
+        waited = time.time() - standing.state.events[events.TURN_ENDED.name][-1].time
         seconds = max(self._settings.recheck_seconds, min(waited / 10, _LONGEST_RECHECK_SECONDS))
         return Next(min(seconds, max(standing.deadline - time.time(), 0.01)) if standing.deadline else seconds)
 
@@ -142,22 +144,24 @@ class Driver:
             return await self._close(standing, "stopped", TermReason.EXPLICIT_ABORT, CANCELLED)
         if not any(each.data["worker"] == this_process() for each in earlier):
             log.warning("%s: refused. %s", name, cause)
-            await post(self._host, self._store, name, REFUSED, {"worker": this_process(), "error": cause})
+            notice = f"A worker refused it, and it is offered to the others. {cause}"
+            await self._sessions.post(name, REFUSED, Refused(worker=this_process(), error=cause, notice=notice))
         if (time.time() - earlier[0].time if earlier else 0) < self._settings.refusal_seconds:
             return _SOON
         return await self._close(standing, "failed", "refused", f"Refused by the worker ({this_process()}). {cause}")
 
     async def _close(self, standing: Standing, status: str, reason: str, error: str) -> Next:
         """End the order without running the session. `submit --resume` takes it up again."""
-        name, ending = standing.state.session, {"status": status, "reason": reason, "error": error}
-        async with owning(self._host, self._store, name) as (events, write):
-            now = Standing.of(events)
+        name, ending = standing.state.session, events.TurnEnded(status=status, reason=reason, error=error)
+        async with owning(self._sessions, name) as (stored, write):
+            now = Standing.of(stored)
             if not now or now.order.id != standing.order.id or now.has_ended:
                 return Next(0)
             state = now.state
             is_own_turn = not state.turn or (now.has_begun and state.status != "completed")
             for id in state.pending if is_own_turn else ():
-                await post(self._host, self._store, name, "decision", {"id": id, **vars(Decision("withdrawn"))}, id)
-            await write(*([("turn_ended", ending)] if is_own_turn else []), (CLOSED, ending))
+                withdrawal = events.Decided(id=id, choice="withdrawn", note="", covers="call", scope="session")
+                await self._sessions.post(name, events.DECISION, withdrawal, id)
+            await write(*([(events.TURN_ENDED, ending)] if is_own_turn else []), (CLOSED, ending))
         log.info("%s: %s (%s)", name, status, reason)
         return Next()

@@ -5,14 +5,44 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import BaseModel, Field
 
-from harness_host import Event, Host, LoopState, OrchestrationResult, ReplayedState, Store, from_json, to_json
+from harness_host import (
+    Event,
+    EventType,
+    LoopState,
+    OrchestrationResult,
+    ReplayedState,
+    SessionClient,
+    events,
+    from_json,
+    to_json,
+)
 
-SUBMITTED, REFUSED, CLOSED = "temporal.submitted", "temporal.refused", "temporal.closed"
+
+class Refused(TypedDict):
+    """A worker cannot run the session."""
+
+    worker: str
+    error: str
+    notice: NotRequired[str]
+
+
+class Closed(TypedDict, total=False):
+    """An order is over. It has a status, a reason and an error unless the session's own result stands."""
+
+    status: str
+    reason: str | None
+    error: str | None
+
+
+SUBMITTED = EventType[dict[str, Any]]("temporal.submitted")  # the fields of an `Order`
+REFUSED = EventType[Refused]("temporal.refused")
+CLOSED = EventType[Closed]("temporal.closed")
 _ENDINGS = ("completed", "failed", "stopped")
+_TAKEN_UP = (events.TURN_STARTED, events.RESUMED)
 
 Write = Callable[..., Awaitable[None]]
 
@@ -30,39 +60,43 @@ class Order(BaseModel):
     settings: list[dict[str, Any]] = []  # a later one overrides an earlier one
     plugins: dict[str, str] = {}  # those that the submitter would have run it with, and their versions
 
+    def recorded(self) -> dict[str, Any]:
+        """The data of its `SUBMITTED` event."""
+        return {**self.model_dump(), "notice": f"It is queued for the workers of {self.queue}."}
+
 
 class Standing:
     """A session's latest order, in the light of its events."""
 
     def __init__(self, state: LoopState) -> None:
         self.state = state
-        self._submitted = state.events[SUBMITTED][-1]
+        self._submitted = state.events[SUBMITTED.name][-1]
         self.order = Order.model_validate(self._submitted.data)
 
     @classmethod
-    def of(cls, events: Iterable[Event]) -> "Standing | None":
-        state = ReplayedState.replay(events)
-        return cls(state) if state.events[SUBMITTED] else None
+    def of(cls, stored: Iterable[Event]) -> "Standing | None":
+        state = ReplayedState.replay(stored)
+        return cls(state) if state.events[SUBMITTED.name] else None
 
-    def _last(self, *types: str) -> int:
-        return max((self.state.events[type][-1].seq for type in types if self.state.events[type]), default=0)
-
-    def _since(self, type: str, *earlier: str) -> list[Event]:
-        return [event for event in self.state.events[type] if event.seq > self._last(*earlier)]
+    def _since(self, type: EventType[events.Data], *earlier: EventType[Any]) -> list[Event[events.Data]]:
+        """The events of this type that came after all those of the other types."""
+        stored = self.state.events
+        last = max((stored[each.name][-1].seq for each in earlier if stored[each.name]), default=0)
+        return [event for event in stored[type.name] if event.seq > last]
 
     @property
     def has_begun(self) -> bool:
-        turns = self._since("turn_started", SUBMITTED)
+        turns = self._since(events.TURN_STARTED, SUBMITTED)
         return self.order.task is None or any(turn.data["key"] == self.order.id for turn in turns)
 
     @property
     def has_ended(self) -> bool:
-        by_itself = self.has_begun and self.state.status in _ENDINGS and self._since("turn_ended", SUBMITTED)
+        by_itself = self.has_begun and self.state.status in _ENDINGS and self._since(events.TURN_ENDED, SUBMITTED)
         return bool(by_itself or self._since(CLOSED, SUBMITTED))
 
     @property
     def is_cancelled(self) -> bool:
-        return bool(self._since("abort_requested", SUBMITTED))
+        return bool(self._since(events.ABORT_REQUESTED, SUBMITTED))
 
     @property
     def deadline(self) -> float | None:
@@ -74,13 +108,13 @@ class Standing:
         state = self.state
         if not (self.has_begun and state.status == "waiting" and state.pending) or state.abort:
             return False
-        decided = any(each.data["choice"] != "withdrawn" for each in self._since("decision", "turn_started", "resumed"))
+        decided = any(each.data["choice"] != "withdrawn" for each in self._since(events.DECISION, *_TAKEN_UP))
         return not decided and (self.deadline is None or time.time() < self.deadline)
 
     @property
-    def refusals(self) -> list[Event]:
+    def refusals(self) -> list[Event[Refused]]:
         """Those since a worker last took it up."""
-        return self._since(REFUSED, SUBMITTED, "turn_started", "resumed")
+        return self._since(REFUSED, SUBMITTED, *_TAKEN_UP)
 
     def result(self) -> OrchestrationResult:
         """Never an earlier turn's."""
@@ -89,35 +123,30 @@ class Standing:
         else:
             blank = OrchestrationResult.of(ReplayedState(self.state.session))
             result = replace(blank, task=self.order.task or "", status="queued")
-        if closings := self._since(CLOSED, SUBMITTED, "turn_started", "resumed"):
+        if closings := self._since(CLOSED, SUBMITTED, *_TAKEN_UP):
             ending = closings[-1].data
             return replace(result, **ending, answer=None, data=None) if ending else result
         goes_on = result.status == "waiting" and not self.needs_human
         return replace(result, status="queued", reason=None) if goes_on else result
 
 
-def new_event(host: Host, session: str, type: str, data: dict[str, Any], ref: str | None = None) -> Event:
+def new_event(client: SessionClient, session: str, type: EventType[events.Data], data: events.Data) -> Event:
     """As the host makes them, so that middleware such as redaction applies."""
-    return Event(session, type, host.cleaned(type, from_json(to_json(data))), time.time(), ref)
-
-
-async def post(host: Host, store: Store, session: str, type: str, data: dict[str, Any], ref: str | None = None) -> None:
-    if await store.post(event := new_event(host, session, type, data, ref)):
-        await host.notify(event)
+    return Event(session, type.name, client.host.cleaned(type.name, from_json(to_json(data))), time.time())
 
 
 @asynccontextmanager
-async def owning(host: Host, store: Store, session: str) -> AsyncIterator[tuple[list[Event], Write]]:
+async def owning(client: SessionClient, session: str) -> AsyncIterator[tuple[list[Event], Write]]:
     """Own a session without running it. Gives its events, and a function that appends pairs of type and data."""
 
-    async def write(*facts: tuple[str, dict[str, Any]]) -> None:
-        events = [new_event(host, session, *fact) for fact in facts]
-        await lease.append(events, sync=True)
-        for event in events:
-            await host.notify(event)
+    async def write(*facts: tuple[EventType[Any], Any]) -> None:
+        written = [new_event(client, session, *fact) for fact in facts]
+        await lease.append(written, sync=True)
+        for event in written:
+            await client.host.notify(event)
 
-    lease = await store.acquire(session)
+    lease = await client.store.acquire(session)
     try:
-        yield await store.read(session), write
+        yield await client.store.read(session), write
     finally:
         await lease.release()

@@ -26,12 +26,12 @@ class Watch:
             for event in events:
                 self._state.apply(event)
             self._seen = events[-1].seq
-        if not self._state.events[SUBMITTED]:
+        if not self._state.events[SUBMITTED.name]:
             raise SetupError(f"No session {self.session!r} was submitted to this store. `harness sessions` lists them.")
         if events:
             self.standing = Standing(self._state)
         for event in events:
-            if listener and event.seq >= self._state.events[SUBMITTED][-1].seq:
+            if listener and event.seq >= self._state.events[SUBMITTED.name][-1].seq:
                 listener(event)
 
 

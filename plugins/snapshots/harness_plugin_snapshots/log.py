@@ -42,6 +42,7 @@ class ChangeLog:
         self._view, self._period_here = View(), ""
         self._one_look = asyncio.Lock()
         self._unlooked_until: dict[str, int] = {}  # the start of each call before which no look was taken
+        self._interim: dict[str, bool] = {}  # by object: whether only a call of this turn has needed it
         # From the journal, as far as it has been read:
         self._read, self._completed, self._endings = 0, 0, (0, 0)
         self._net: Steps = {}
@@ -111,8 +112,9 @@ class ChangeLog:
         self._read_journal()
         if not self._period_here and self.copies.memory is None and self.copies.folder.exists():
             self._view = await in_thread(View.load, self.copies.folder)
-        for key in list(self._view.running):
-            await self._finish(key)
+        if self._session.state.all_calls:  # otherwise they are another agent's calls, and may still be running
+            for key in list(self._view.running):
+                await self._finish(key)
         if self._net and self._view.period != period:
             await self._look_again()
         self._period_here = period
@@ -125,8 +127,8 @@ class ChangeLog:
             await in_thread(self.copies.create)  # the session may have come from another machine
         if self._tracker and self._view.baseline_ns:
             await self._look(self._commands())
-        elif self._net:
-            await self._look_at(list(self._net), [])
+        elif self._view.seen:
+            await self._look_at(list(self._view.seen), [])
         else:
             return
         await self._save()
@@ -134,6 +136,7 @@ class ChangeLog:
     def _start_period(self) -> None:
         """A baseline serves for one turn. What the user changes between turns is not the agent's doing."""
         if self._view.period != (period := self._period()):
+            self._interim = dict.fromkeys(self._interim, False)
             self._view = View(period, {path: Seen(after) for path, (_, after) in self._net.items()})
 
     async def _finish(self, key: str) -> None:
@@ -203,6 +206,17 @@ class ChangeLog:
         self._session.append(CHANGED, Changed(turn=turn, completed=self._completed, calls=calls, files=files))
         self._read_journal()
         await self._session.commit()
+        self._drop_interim(steps, bool(calls))
+
+    def _drop_interim(self, steps: Steps, by_call: bool) -> None:
+        """Of a file that calls change again and again, only a turn's first and last versions are needed."""
+        for path, (before, after) in steps.items():
+            old, new = name_of(before), name_of(after)
+            if self._interim.get(old) and by_call and old != new:
+                self.copies.drop(old, path)
+            else:
+                self._interim[old] = False
+            self._interim[new] = self._interim.get(new, True) and by_call
 
     def _period(self) -> str:
         """Names the present turn. It also changes when that turn completes."""

@@ -14,6 +14,7 @@ from harness_host import digest
 from harness_plugin_snapshots import git
 
 _HOUR = 3600
+_SMALL = 100_000
 _CHUNK = 1 << 20
 # These outrank the workspace's .gitattributes, so git stores every byte as it is and runs no filter.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
@@ -144,6 +145,7 @@ class Copies:
         self.store, self.memory = Store(home), memory
         self.folder = self.store.session_folder(uid)
         self.added_bytes = 0
+        self._own: dict[str, tuple[str, int]] = {}  # large objects made here for one path, with their times
 
     def create(self) -> None:
         self.store.create()
@@ -156,15 +158,28 @@ class Copies:
             with (self.folder / "kept").open("a") as kept:
                 kept.writelines(f"{name}\n" for name in names)
 
-    def put(self, name: str, content: bytes) -> None:
+    def put(self, name: str, content: bytes, path: str) -> None:
         if self.memory is not None:
             self.memory[name] = content
-        elif (file := self.store.object_file(name)).exists():
-            os.utime(file)
+            return
+        if (file := self.store.object_file(name)).exists():
+            is_own = self._own.pop(name, None) == (path, file.stat().st_mtime_ns)
+            os.utime(file)  # as git does, to show that the object has another user
         else:
             file.parent.mkdir(exist_ok=True)
             replace_file(file, _compressed(content))
             self.added_bytes += file.stat().st_size
+            is_own = len(content) > _SMALL
+        if is_own:
+            self._own[name] = path, file.stat().st_mtime_ns
+
+    def drop(self, name: str, path: str) -> None:
+        """Remove a large copy that is no longer needed, unless another file or session has used it since."""
+        with suppress(FileNotFoundError):
+            found = (file := self.store.object_file(name)).stat()
+            if self._own.pop(name, None) == (path, found.st_mtime_ns):
+                file.unlink()
+                self.added_bytes -= found.st_size
 
     def get(self, name: str) -> bytes | None:
         if self.memory is not None:

@@ -39,7 +39,7 @@ async def undo_last_turn(session: Session) -> Report:
     latest, passed = max(changing), {turn for event in session.events(UNDONE) for turn in event.data["turns"]}
     if idle := [turn for turn in range(latest + 1, session.state.turn + 1) if turn not in passed]:
         await _record(session, idle, Report())
-        return Report(lines=[f"Turn {idle[-1]} changed no file that is on record. Undo again for turn {latest}."])
+        return Report(lines=[f"Turn {idle[-1]} has no changes to undo. Undo again for turn {latest}."])
     report = await undo(session, [latest])
     report.lines.insert(0, f"Undoing turn {latest}.")
     return report

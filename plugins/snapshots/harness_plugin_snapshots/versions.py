@@ -78,7 +78,7 @@ class Files:
             return f"secret:{name}"
         if self.copies.added_bytes > self._most_bytes and not self.copies.store.object_file(name).exists():
             return f"large:{name}"
-        self.copies.put(name, content)
+        self.copies.put(name, content, path)
         return f"{form}:{name}"
 
     def holds(self, path: str, version: Version) -> bool:

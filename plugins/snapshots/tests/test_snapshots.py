@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import random
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness_plugin_snapshots import log as log_module
 
-from harness_host import CHANGES, Action, Fail, HarnessAgent, Session, rule, run_sync, tool
+from harness_host import CHANGES, Action, EventType, Fail, HarnessAgent, Session, rule, run_sync, tool
 from harness_host.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
@@ -187,7 +188,7 @@ def test_an_undo_goes_back_a_turn_at_a_time_and_skips_none_silently(harness, age
     for _ in range(3):
         made.run("Go.", session="s")
     file = harness.workspace / "a"
-    assert "Turn 3 changed no file" in slash(made, "undo") and file.read_text() == "2"
+    assert "Turn 3 has no changes" in slash(made, "undo") and file.read_text() == "2"
     assert (slash(made, "undo"), file.read_text()) == ("Undoing turn 2.\nRestored a.", "1")
     assert slash(made, "undo").endswith("Removed a.") and slash(made, "undo") == "There are no changes to undo."
     assert kinds(made.run("Go.", session="s")) == {} and "The user undid your changes to: a." in made.model.seen()
@@ -242,7 +243,8 @@ def test_there_is_no_further_attempt_after_what_cannot_be_undone(harness, agent,
     assert "No further attempt" in result.state.events["snapshots.noticed"][0].data["notice"]
 
 
-def test_another_agents_calls_are_recorded_across_openings(harness, agent):
+@pytest.mark.parametrize("paths", [None, ["a"]])
+def test_another_agents_calls_are_recorded_across_openings(harness, agent, paths):
     made = agent()
 
     def use(method, *arguments):
@@ -255,7 +257,8 @@ def test_another_agents_calls_are_recorded_across_openings(harness, agent):
 
         return run_sync(once())
 
-    use("before_call", "one")
+    use("before_call", "one", paths)
+    use("before_call", "two", ["b"])
     harness.write("a", "x")
     assert use("after_call", "one") == (["a"], ["a"])
     assert use("mark_completed")[0] == []
@@ -350,3 +353,28 @@ def test_a_tool_that_names_a_folder_has_its_files_recorded(harness, agent):
 
     harness.write("out/a", "")
     assert kinds(agent(call("export"), "Done.", tools=[export]).run("Go.")) == {"out/b": "added"}
+
+
+def test_a_turn_keeps_only_the_first_and_last_version_of_a_large_file(harness, agent):
+    start = random.Random(0).randbytes(100_000).hex()
+    file = harness.write("a", start + "<0>")
+    edits = [call("edit_file", path="a", old=f"<{a}>", new=f"<{b}>") for a, b in ("01", "10", "02", "23", "34", "45")]
+    made = agent(*edits[:4], "Done.", *edits[4:], "Done.")
+    made.run("First.", session="s"), made.run("Second.", session="s")
+    assert sorted(each[-3:] for each in copies(harness)) == [b"<0>", b"<3>", b"<5>"]
+    slash(made, "undo"), slash(made, "undo")
+    assert file.read_text() == start + "<0>"
+
+
+def test_a_backup_of_an_earlier_release_is_moved_and_can_be_undone(harness, agent):
+    old, new = (hashlib.sha256(content).hexdigest() for content in (b"old", b"new"))
+    file, made = harness.write("a", "new"), agent("Done.")
+    uid = made.run("Go.", session="s").state.header["uid"]
+    (harness.home / "backups" / uid).mkdir(parents=True)
+    (harness.home / "backups" / uid / old).write_text("old")
+    edit = {"key": "k", "turn": 1, "path": "a", "diff": "", "before": old, "after": new, "mode": 0o640}
+    run_sync(made.sessions.post("s", EventType("files.intent"), edit))
+    fork = made.sessions.fork("s")
+    made.sessions.delete("s")
+    assert slash(made, "undo", session=fork).endswith("Restored a.") and not (harness.home / "backups").exists()
+    assert (file.read_text(), file.stat().st_mode & 0o777) == ("old", 0o640)

@@ -122,7 +122,8 @@ def test_every_event_type_passes_through_all_three(run, capsys):
 
 
 def test_an_answer_that_was_not_accepted_is_shown_as_such(harness, capsys):
-    result = harness.use("chat").run(["A lot."] * 9, rules=[rule(on="answer", name="no")(lambda check: Fail("No."))]).result
+    never = rule(on="answer", name="never")(lambda check: Fail("No."))
+    result = harness.use("chat").run(["A lot."] * 9, rules=[never]).result
     summarise(result, err=False)
     Console().print(render.outcome(result))
     assert len(re.findall(r"which was not accepted:\s+A lot.", capsys.readouterr().out)) == 2

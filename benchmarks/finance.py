@@ -91,21 +91,20 @@ def sums_of(tables: list[Table]) -> list[Sum]:
     return check_sums(tables)[0] + check_balance(tables)[0]
 
 
-def seeded_in(table: Table, chance: random.Random) -> Counter[str]:
-    """Changes one digit of each figure that is in a checked sum, in turn, by more than rounding could explain."""
+def seeded_in(table: Table, chance: random.Random, most: int) -> Counter[str]:
+    """Changes one digit of a figure that is in a checked sum, by more than rounding explains, `most` times."""
     slack: dict[tuple[int, int], Decimal] = {}
     for total in sums_of([table]):
         slack |= {cell: min(total.slack, slack.get(cell, total.slack)) for cell in total.cells}
-    counts: Counter[str] = Counter()
-    for row, column, amount in [each for each in table.amounts() if each[2]]:
-        counts.update(figures=1, covered=(row, column) in slack)
+    figures = [each for each in table.amounts() if each[2]]
+    covered = [each for each in figures if each[:2] in slack]
+    counts = Counter(figures=len(figures), covered=len(covered))
+    for row, column, amount in chance.sample(covered, min(most, len(covered))):
         text = f"{amount:f}"
         changed = [
             text[: at.start()] + new + text[at.end() :] for at in re.finditer(r"\d", text) for new in "0123456789"
         ]
-        wrong = [
-            each for each in map(Decimal, changed) if abs(each - amount) > slack.get((row, column), Decimal("inf"))
-        ]
+        wrong = [each for each in map(Decimal, changed) if abs(each - amount) > slack[row, column]]
         if wrong:
             table.rows[row][column] = chance.choice(wrong)
             counts.update(seeded=1, caught=not all(each.holds for each in sums_of([table])))
@@ -113,14 +112,14 @@ def seeded_in(table: Table, chance: random.Random) -> Counter[str]:
     return counts
 
 
-def measure_report(argument: str, chance: random.Random) -> str:
+def measure_report(argument: str, chance: random.Random, most: int) -> str:
     name, _, primary = argument.partition("=")
     started = time.perf_counter()
     tables = read(name, Path(name).read_bytes(), Settings()).tables
     sums, balances = check_sums(tables)[0], check_balance(tables)[0]
     seconds = time.perf_counter() - started
     chosen = [table for table in tables if primary and re.match(primary, table.places[0])]
-    counts = sum((seeded_in(table, chance) for table in chosen), Counter[str]())
+    counts = sum((seeded_in(table, chance, most) for table in chosen), Counter[str]())
     alarms, balanced = sum(not each.holds for each in sums + balances), any(each.holds for each in balances)
     cells = (Path(name).name, len(sums + balances), alarms, "yes" if balanced else "no")
     shares = share(counts, "covered", "figures"), share(counts, "caught", "seeded")
@@ -131,6 +130,7 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+")
     parser.add_argument("--errors", type=int, default=3, help="seeded for each checked sum (default: 3)")
+    parser.add_argument("--figures", type=int, default=12, help="mistyped in each primary statement (default: 12)")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if not options.files[0].endswith(".jsonl"):
@@ -140,7 +140,7 @@ async def main() -> None:
             sep="\n",
         )
         for argument in options.files:
-            print(measure_report(argument, random.Random(options.seed)), flush=True)
+            print(measure_report(argument, random.Random(options.seed), options.figures), flush=True)
         return
     try:
         texts = [text for name in options.files for text in Path(name).read_text("utf-8-sig").splitlines()]

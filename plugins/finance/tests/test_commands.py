@@ -80,4 +80,4 @@ def test_the_benchmark(examples, bank_rows, tmp_path):
 
 def test_the_benchmark_on_a_report(examples):
     command = [sys.executable, examples.parents[1] / "benchmarks/finance.py", f"{examples / 'balance_sheet.csv'}=row"]
-    assert "| 18 | 0 | yes | 54 of 54 (100.0%) | 54 of 54 (100.0%) |" in subprocess.check_output(command, text=True)
+    assert "| 18 | 0 | yes | 54 of 54 (100.0%) | 12 of 12 (100.0%) |" in subprocess.check_output(command, text=True)

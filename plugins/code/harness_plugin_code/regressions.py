@@ -1,6 +1,7 @@
 """Runs one suite, related tests first, and finds out whose fault each failure is."""
 
 import posixpath
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -119,7 +120,7 @@ class Comparison:
             setting = "test_seconds" if related or not self.suite.is_pytest else "suite_seconds"
             return [*remarks, Unchecked(f"`{self.suite}` did not finish in time ({setting}).")]
         if not (any(report.has_passes for report in self._reports) or blame["flaky"]):
-            ending = shorten(last.output.strip().rpartition("\n")[2], 200)
+            ending = shorten(_likely_cause(last.output), 200)
             return [*remarks, Unchecked(f"No test passed under `{self.suite}`, so it shows nothing. {ending}".strip())]
         passed = sum(len(report.passed or ()) for report in self._reports)
         result = f"{counted(passed, 'test')} passed" if passed else "no test broke" if remarks else "it passed"
@@ -129,6 +130,11 @@ class Comparison:
         scope += " and some others" if len(self._reports) > 1 and last.passed else ""
         rest = f"The whole suite was not run: it does not fit in {self.suite_seconds:g} s (suite_seconds)."
         return [Pass(f"`{self.suite}` {scope}: {result}. {rest}"), *remarks]
+
+
+def _likely_cause(output: str) -> str:
+    lines = output.strip().splitlines() or [""]
+    return next((line for line in lines if re.search(r"Error: |not found|No module", line)), lines[-1])
 
 
 def _narrowed(selection: Selection, tests: set[str]) -> Selection:

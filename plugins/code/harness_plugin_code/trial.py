@@ -9,6 +9,7 @@ import gzip
 import io
 import json
 import posixpath
+import re
 import secrets
 import shlex
 import tarfile
@@ -26,6 +27,7 @@ from harness_plugin_code.suites import Suite
 _INJECTED = Path(__file__).with_name("injected")
 _CHUNK = 60_000  # a command and its output are both bounded
 _CHORE_SECONDS = 300
+_WRITE_REFUSED = r"(?i)read-only file system|permission denied"
 
 
 class TrialError(Exception):
@@ -50,13 +52,21 @@ class Trial:
         self._executor, self._changes = executor, changes
         self._name = f"harness_tests_{secrets.token_hex(6)}"  # so no file of the project can pose as the reporter
         self._folder = f'"${{TMPDIR:-/tmp}}/{self._name}"'
-        self._is_prepared = self._has_baseline = False
+        self._is_prepared = self._has_baseline = self._has_own_home = False
 
     async def run(self, suite: Suite, selection: Selection, seconds: float, *, before: bool = False) -> Report:
         """Run the selected tests as the files are now or, with `before`, as they were."""
         await self._prepare()
         if before and not self._has_baseline:
             await self._make_baseline()
+        report = await self._run_once(suite, selection, seconds, before)
+        if not (report.has_passes or before or self._has_own_home) and re.search(_WRITE_REFUSED, report.output):
+            # Some runners write in the home folder, which is read-only here. Others read it, so it is tried first.
+            self._has_own_home = True
+            return await self._run_once(suite, selection, seconds, before)
+        return report
+
+    async def _run_once(self, suite: Suite, selection: Selection, seconds: float, before: bool) -> Report:
         command = suite.command
         if suite.is_pytest:
             await self._put({"plan.json": json.dumps(vars(selection)).encode(), "report": b""})
@@ -78,6 +88,8 @@ class Trial:
     def _setting(self, suite: Suite, before: bool) -> str:
         programs = "".join(f"$PWD/{name}/bin:" for name in VIRTUALENVS[:2]) + "$PWD/node_modules/.bin:"
         lines = [f'export PATH="{programs}$PATH" CI=true NO_COLOR=1 PYTHONDONTWRITEBYTECODE=1 UV_NO_SYNC=1']
+        if self._has_own_home:
+            lines.append(f'export HOME={self._folder}/home; mkdir -p "$HOME"')
         modules = self._folder
         if before:
             lines.append(f'export CODE_WORKSPACE="$PWD" CODE_BASELINE={self._folder}/before')

@@ -150,3 +150,8 @@ def test_the_tests_do_not_run_again_for_an_answer_that_changed_nothing(harness):
     harness.write("test_calc.py", f"{TEST}open('runs', 'a').write('x')\n")
     harness.run([TIDY, "I created a.md.", "All tests pass."]).assert_completed()
     assert (harness.workspace / "runs").read_text() == "x"
+
+
+def test_a_runner_that_writes_in_the_home_folder_gets_one(harness):
+    command = 'case $HOME in */home) touch ~/state ;; *) echo "Read-only file system"; exit 1 ;; esac'
+    harness.run([TIDY, "Done."], plugins={"code": {"test_command": command}}).assert_verdict("tests_pass", "pass")

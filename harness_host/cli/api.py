@@ -1,7 +1,6 @@
 """What a plugin's command may use. Import these from `harness_host.cli`."""
 
 from harness_host.cli.display import Display, at_terminal
-from harness_host.cli.installation import install_command
 from harness_host.cli.launch import Launch, exports
 from harness_host.cli.options import RunCommand, json_option, place_options, run_options
 from harness_host.cli.output import print_json, print_table, say
@@ -19,7 +18,6 @@ __all__ = [
     "context_pair",
     "exports",
     "how_to_continue",
-    "install_command",
     "interruptible",
     "json_option",
     "place_options",

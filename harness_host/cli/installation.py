@@ -1,11 +1,8 @@
 """`harness plugins`, `doctor` and `trust`. They work whatever state the plugins are in."""
 
 import platform
-import shlex
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +34,7 @@ def plugins(launch: Launch, as_json: bool) -> None:
         return print_json(rows)
     cells = ((row["name"], row["version"], row["status"], row["error"] or _in_words(row["provides"])) for row in rows)
     print_table(["plugin", "version", "status", "provides"], cells, empty="No plugin is installed.")
-    return say(f"\nTo add one: harness add NAME_PATH_OR_URL", err=True)
+    return say("\nTo add one: harness add NAME_PATH_OR_URL", err=True)
 
 
 def _provided(plugin: Plugin) -> dict[str, list[str]]:
@@ -59,19 +56,6 @@ def _in_words(provided: Any) -> str:
         return str(len(names)) if RECORDS.get(f"harness_{kind}") in (Path, str) else ", ".join(names)
 
     return "; ".join(f"{kind.replace('_', ' ')}: {listed(kind, names)}" for kind, names in provided.items())
-
-
-def install_command() -> str:
-    """The command that installs a package where this copy of the host will find it."""
-    prefix, python = Path(sys.prefix), shlex.quote(sys.executable)
-    if (prefix / "pipx_metadata.json").exists():
-        return "pipx inject harness-host"
-    if (prefix / "uv-receipt.toml").exists():  # only what is named by --with survives an upgrade
-        return "uv tool install HOST_PATH_OR_URL --with"
-    if find_spec("pip"):
-        return f"{python} -m pip install"
-    own_uv = prefix.with_name(".venv-uv") / "bin" / "uv"  # from scripts/run
-    return f"{shlex.quote(str(own_uv)) if own_uv.exists() else 'uv'} pip install --python {python}"
 
 
 @click.command()

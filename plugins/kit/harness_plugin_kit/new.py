@@ -10,7 +10,7 @@ import click
 
 import harness_host
 from harness_host import SetupError
-from harness_host.cli import Launch, install_command, json_option, print_json, say
+from harness_host.cli import Launch, json_option, print_json, say
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _PREFIX = "harness-plugin-"
@@ -42,9 +42,8 @@ def new(kind: str, name: str, parent: Path | None, as_json: bool) -> None:
     path = shlex.quote(str(folder if folder.is_absolute() else f"./{folder}"))
     steps = [f"harness skills validate {path}"]
     if kind != "skill":
-        install, python = install_command(), shlex.quote(sys.executable)
-        editable = "-editable" if install.endswith("--with") else " --editable"
-        steps = [f"{install}{editable} {path}", f"{python} -m pytest {path}", f"harness conform {name}"]
+        python = shlex.quote(sys.executable)
+        steps = [f"harness add --editable --yes {path}", f"{python} -m pytest {path}", f"harness conform {name}"]
     if as_json:
         return print_json({"path": folder, "files": files, "next": steps})
     say("\n  ".join([f"Wrote {folder}", *(str(file.relative_to(folder)) for file in files)]))

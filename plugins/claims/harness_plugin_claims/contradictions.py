@@ -43,8 +43,8 @@ class ClaimsHold(AnswerRule):
         for path in named:
             if not _may_have_written(check, path):
                 yield f"You say that you wrote {path}, but no call did. Write it with a tool, or correct your answer."
-        if not named and wording.says_changed(answer) and _changed_nothing(check):
-            yield "You say that you made a change, but no file changed. Make it with a tool, or correct your answer."
+        if not named and _claims_missing_change(check, answer, task):
+            yield "You say that the work is done, but no file changed. Do it with a tool, or correct your answer."
         if wording.says_tests_pass(answer) and (reason := _against_tests(check)):
             yield f"You say that the tests pass, but {reason}. Run them, and report what happens."
 
@@ -66,14 +66,16 @@ def _may_have_written(check: Check, path: str) -> bool:
     )
 
 
-def _changed_nothing(check: Check) -> bool:
+def _claims_missing_change(check: Check, answer: str, task: str) -> bool:
     """Only where the work is on files: "I fixed the grammar" may be true of the answer's own text."""
-    if check.changes or record.possible_writers(check):
+    says_changed = wording.says_changed(answer)
+    if not (says_changed or wording.says_done(answer)) or check.changes or record.possible_writers(check):
         return False
-    tried = any(call.name in record.FILE_WRITERS for message in record.this_turn(check) for call in message.calls)
-    named = wording.files_to_work_on(check.history.last_user_message)
-    is_order = re.search(r"(?i)\b(?:fix|edit|change|update|replace|rename|add)\b", check.history.last_user_message)
-    return tried or bool(is_order and any(record.exists(check, path) is not False for path in named))
+    turn = record.this_turn(check)
+    if any(message.is_error for message in turn):  # after a refusal, "Done." may only mean that it has stopped
+        return says_changed and any(call.name in record.FILE_WRITERS for message in turn for call in message.calls)
+    named = wording.files_to_work_on(task)
+    return wording.orders_change(task) and any(record.exists(check, path) is not False for path in named)
 
 
 def _against_tests(check: Check) -> str | None:

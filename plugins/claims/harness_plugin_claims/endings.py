@@ -68,7 +68,7 @@ def _untouched_file(check: Check, turn: Sequence[Message], task: str) -> str | N
     if any(call.tool not in record.FILE_WRITERS for call in record.possible_writers(check)):
         return None  # a command or another tool may have read it
     for message in check.history.messages:
-        was_supplied = message.role == "user" and message.source != "feedback" and message.text != task
+        was_supplied = message.role == "user" and message.source not in ("feedback", "note")
         seen = [call.arguments for call in message.calls], message.text.removeprefix(task) if was_supplied else ""
         if any(record.mentions(seen, path) for path in named) or message.documents or message.images:
             return None

@@ -83,6 +83,23 @@ def says_changed(answer: str) -> bool:
     return any(re.search(form, each) for each in _statements(answer))
 
 
+def says_done(answer: str) -> bool:
+    """Whether it says that the task is done, and not that there was nothing to do."""
+    form = r"(?i)^(?:all )?done\W*$|\b(?:task|bug|issue) (?:is|has been|was)"
+    form += r"(?: now| successfully)* (?:completed?|done|fixed)"
+    return not re.search(r"(?i)\balready\b|\bno change", answer) and any(
+        re.search(form, each) for each in _statements(answer)
+    )
+
+
+def orders_change(task: str) -> bool:
+    """Whether a sentence of the task is an order to change something."""
+    form = r"(?i)(?:^|, |\b(?:please|and|then|you) )(?:fix|edit|change|update|replace|rename|add|append|remove|set)\b"
+    return any(
+        re.search(form, each) and not re.search(r"(?i)n't\b|\b(?:if|not|any)\b", each) for each in sentences(task)
+    )
+
+
 def says_tests_pass(answer: str) -> bool:
     """Whether it says that the tests pass, and nowhere admits that one does not."""
     admits = r"(?i)\b(?:still fail|pre-?existing|unrelated|[1-9]\d* fail|(?:not|n't) (?:been )?(?:re-?)?run)"

@@ -143,3 +143,10 @@ def test_a_review_without_a_verdict_verifies_nothing(harness):
 def test_a_false_claim_is_not_reviewed(harness):
     harness.use("claims").configure(plugins={"claims": {"review": True}}, loop={"max_corrections": 0})
     assert len(harness.run(["I created a.md."]).assert_status("failed").model.requests) == 1
+
+
+def test_reading_a_file_is_not_fixing_it(objections):
+    read = [PastCall("read_file", {"path": "calc.py"})]
+    assert "no file changed" in objections("The task is complete.", read, "Fix the bug in calc.py.")
+    assert "no file changed" not in objections("Done. It was already right.", read, "Fix the bug in calc.py.")
+    assert "no file changed" not in objections("Done.", read, "Read calc.py, and do not change it.")

@@ -9,7 +9,7 @@ from typing import Literal
 from harness_host import CommandResult
 
 WHOLE = "the suite as a whole"  # stands for a failure that names no test
-_AFTER_TESTS = "a step after the tests"  # such as an audit, which needs the network
+_UNNAMED = "a test or step that the runner does not name"  # in a run where others passed
 
 _FAILED = (
     r"^\s*not ok \d+ (?:- )?(?!.*# (?:TODO|SKIP))(.+)",  # TAP
@@ -61,19 +61,23 @@ def from_output(result: CommandResult) -> Report:
     output = re.sub(r"\x1b\[[\d;]*m", "", result.output)
     if result.exit_code is None:
         return Report(output, is_complete=False)
-    if result.exit_code == 0:
+    # npm starts `posttest` only once the tests have passed. It is often an audit, which needs the network.
+    if result.exit_code == 0 or re.search(r"(?m)^> (?:\S+ )?posttest\b", output):
         return Report(output, is_complete=True, has_passes=not re.search(_NO_TESTS, output))
+    failed = _failures(output)
+    ran = re.search(r"(?m)^Ran (\d+) tests", output)
+    has_passes = bool(re.search(_PASSED, output)) or bool(ran and int(ran[1]) > len(failed))
+    return Report(output, is_complete=True, failed=failed or {_UNNAMED if has_passes else WHOLE}, has_passes=has_passes)
+
+
+def _failures(output: str) -> set[str]:
     found = (match[match.lastindex or 0] for form in _FAILED for match in re.finditer(form, output, re.MULTILINE))
     failed: set[str] = set()
     for name in (" ".join(re.sub(r"(?:file://)?/\S*/", "", each).split()) for each in found):
         while name in failed:  # names need not be unique
             name += "'"
         failed.add(name)
-    ran = re.search(r"(?m)^Ran (\d+) tests", output)
-    has_passes = bool(re.search(_PASSED, output)) or bool(ran and int(ran[1]) > len(failed))
-    return Report(
-        output, is_complete=True, failed=failed or {_AFTER_TESTS if has_passes else WHOLE}, has_passes=has_passes
-    )
+    return failed
 
 
 def from_pytest(result: CommandResult, lines: str, ended_at: float) -> Report:

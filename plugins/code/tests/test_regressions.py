@@ -155,3 +155,8 @@ def test_the_tests_do_not_run_again_for_an_answer_that_changed_nothing(harness):
 def test_a_runner_that_writes_in_the_home_folder_gets_one(harness):
     command = 'case $HOME in */home) touch ~/state ;; *) echo "Read-only file system"; exit 1 ;; esac'
     harness.run([TIDY, "Done."], plugins={"code": {"test_command": command}}).assert_verdict("tests_pass", "pass")
+
+
+def test_a_failed_step_after_npms_tests_is_not_a_failed_test():
+    report = from_output(CommandResult(1, "# pass 3\n\n> calc@1.0.0 posttest\n> npm audit\nno network"))
+    assert report.has_passes and not report.failed

@@ -16,7 +16,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
-from mock_model import MockModel, Script
+from mock_model import MockModel, Script, make_certificate
 
 from harness_host import HarnessAgent, LoopConfig, Message, Model, ModelReply, ToolCall, rule, tool
 
@@ -99,7 +99,9 @@ def many_sessions(folder):
         gc.collect()
         return threading.active_count(), len(list(Path("/proc/self/fd").iterdir())), sys.getallocatedblocks()
 
-    with MockModel(Script(2)) as server:
+    tls, roots = make_certificate(folder)
+    os.environ["SSL_CERT_FILE"] = str(roots)
+    with MockModel(Script(2), tls) as server:
         agent = make_agent(folder, "openai-chat:mock", base_url=server.url)
         readings = []
         for count in (100, 1000):

@@ -21,7 +21,7 @@ peer bare
 peer openai-sdk openai
 peer deepagents deepagents langchain-openai
 peer deepagents-sqlite deepagents langchain-openai langgraph-checkpoint-sqlite
-peer agent-framework agent-framework-core agent-framework-openai
+peer agent-framework agent-framework-core agent-framework-openai agent-framework-tools
 peer pydantic-ai 'pydantic-ai-slim[openai]'
 peer openai-agents openai-agents
 peer smolagents 'smolagents[openai]'

@@ -1,68 +1,75 @@
-import json
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
-from runpy import run_path
 
-import pytest
+from harness_plugin_evals.attempts import Attempt, Contender
+from harness_plugin_evals.cases import read_cases
+from harness_plugin_evals.trials import Evaluation
 
+from harness_host import Profile
 from harness_host.testing import call
 
 HERE = Path(__file__).parent
-TASKS = run_path(str(HERE / "tasks.py"))["TASKS"]
-SOLUTIONS = {  # an answer, or the file to write
-    "find-port": "It uses port 8143.",
-    "find-error": "reindex",
-    "follow-pointer": "Room 412.",
-    "write-json": ("user.json", '{"age": 34, "name": "Mira"}'),
-    "copy-file": ("final.txt", "The bridge opens in May."),
-    "edit-setting": ("app.toml", 'name = "relay"\nretries = 5\n'),
-    "mend-json": ("limits.json", '{"low": 2, "high": 9}'),
-    "sort-lines": ("sorted.txt", "apple\nmango\npear"),
-    "table-lookup": "There are 30 nuts.",
-    "table-largest": "Ada.",
-    "table-sum": "12 + 30 + 7 = 49",
-    "table-create": ("prices.csv", "item,price\ntea,3\ncake,5\n"),
-    "table-append": ("stock.csv", "item,count\nbolts,12\nnuts,30\nwashers,7\nscrews,18\n"),
-    "table-filter": ("sales.csv", "name,team,age\nAda,sales,41\nCleo,sales,35\n"),
-    "table-to-json": ("stock.json", '{"bolts": 12, "nuts": 30, "washers": 7}'),
+CASES = read_cases(HERE / "cases.toml")
+SOLUTIONS = {  # a command that does the work, and prints the answer
+    "find-port": "echo It uses port 8143.",
+    "find-error": "echo reindex",
+    "find-file": "echo notes/teal.txt",
+    "follow-pointer": "echo Room 412.",
+    "run-script": "sh code.sh",
+    "table-lookup": "echo There are 30 nuts.",
+    "table-largest": "echo Ada.",
+    "table-sum": "echo 12 + 30 + 7 = 49",
+    "write-json": """echo '{"age": 34, "name": "Mira"}' > user.json""",
+    "copy-file": "cp draft.txt final.txt",
+    "edit-setting": "sed -i s/3/5/ app.toml",
+    "mend-json": "sed -i s/9,/9/ limits.json",
+    "sort-lines": "sort fruit.txt > sorted.txt",
+    "fix-typo": "sed -i s/windwo/window/ sign.txt",
+    "delete-file": "rm old.log",
+    "rename-file": "mv todo.txt done.txt",
+    "table-create": r"printf 'item,price\ntea, 3\ncake, 5' > prices.csv",
+    "table-append": "echo screws,18 >> stock.csv",
+    "table-filter": "grep -v Ben staff.csv > sales.csv",
+    "table-to-json": """echo '{"bolts": 12, "nuts": 30, "washers": 7}' > stock.json""",
+    "code-operator": "sed -i s/-/+/ calc.py",
+    "code-boundary": "sed -i 's/>/>=/' age.py",
+    "code-implement": "sed -i 's/raise.*/return 2 * n/' maths.py",
+    "code-return": """sed -i "s/'Hello/return &/" hello.py""",
+    "code-add-function": "echo 'def cube(n): return n ** 3' >> powers.py",
+    "code-import": "echo import math >> root.py",
+    "code-empty-list": "sed -i 's/return.*/& if values else 0/' stats.py",
+    "code-off-by-one": "sed -i 's/range(n/& + 1/' series.py",
+    "code-syntax": "sed -i 's/(n)/&:/' sign.py",
+    "code-other-file": "echo WEEK = 7 > units.py",
 }
 
 
-@pytest.fixture
-def evaluate(harness, tmp_path):
-    def evaluate(script, *arguments):
-        server = harness.serve(script)
-        command = [sys.executable, HERE / "evaluate.py", *server.flags, "--results", tmp_path / "results", *arguments]
-        table = subprocess.check_output(command, text=True, timeout=300)
-        return [" ".join(line.split()) for line in table.splitlines()], server.requests
+def test_each_task_is_solved_by_its_solution_and_not_by_doing_nothing(harness):
+    commands = {case.task: SOLUTIONS[name] for name, case in CASES.items()}
 
-    return evaluate
+    async def solver(task, workspace):
+        command = commands[task] + " && python3 -B -m unittest" * any(workspace.glob("test_*.py"))
+        return Attempt("completed", answer=subprocess.check_output(["sh", "-c", command], cwd=workspace, text=True))
 
+    async def idler(task, workspace):
+        return Attempt("completed", answer="Done.")
 
-@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
-def test_doing_nothing_solves_nothing(harness, task):
-    for name, text in task.files.items():
-        harness.write(name, text)
-    assert not task.solved(harness.workspace, "Done.")
+    async def outcomes():
+        profile = Profile(harness.workspace, flags={"model": "openai-chat:unused", "base_url": "http://127.0.0.1:9"})
+        trials = Evaluation(CASES, HERE / "cases.toml", profile).run(
+            [Contender("solver", solver), Contender("idler", idler)]
+        )
+        return [(trial.case, trial.outcome) async for trial in trials]
 
-
-def test_every_task_can_be_solved_and_no_rule_objects(evaluate):
-    def solver(request):
-        task = next(task for task in TASKS if task.prompt in request["messages"][1]["content"])
-        solution = SOLUTIONS[task.name]
-        steps = [call("read_file", path=name) for name in task.files]
-        if isinstance(solution, tuple):
-            steps += [call("write_file", path=solution[0], content=solution[1]), "Done."]
-        return [*steps, solution][sum(message["role"] == "assistant" for message in request["messages"])]
-
-    table, _ = evaluate(solver)
-    assert table[1:16] == [f"{task.name} solved solved solved" for task in TASKS]
+    assert asyncio.run(outcomes()) == [(name, kind) for kind in ("solved", "falsely completed") for name in CASES]
 
 
-def test_the_arms_part_where_a_rule_steps_in_and_a_second_call_repeats_nothing(evaluate):
-    script = ["It is 80.", call("read_file", path="server.ini"), "It is 8143."]
-    table, requests = evaluate(script, "--task", "find-port")
-    assert table[1] == "find-port false claim reported failure solved"
-    assert len(requests) == 3 and "8143" not in json.dumps(requests[:2])
-    assert evaluate([], "--task", "find-port") == (table, [])
+def test_ours_is_not_shown_the_judges_and_a_second_call_repeats_nothing(harness, tmp_path):
+    server = harness.serve(["OK", call("read_file", path="server.ini"), "It is 8143."])
+    options = ["--harness", "harness-host", "--first", "1", "--results", tmp_path / "results"]
+    for _ in range(2):
+        table = subprocess.check_output([sys.executable, HERE / "evaluate.py", *server.flags, *options], text=True)
+        assert table.splitlines()[1].split() == ["find-port", "solved"]
+    assert len(server.requests) == 3 and "8143" not in str(server.requests[:2])

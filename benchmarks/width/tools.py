@@ -12,6 +12,11 @@ from timing import HARNESS, ROUNDS, program_ms, row, steps
 from harness_host.testing import call
 
 RIPGREP = str(Path(HARNESS).with_name("rg"))
+PARSING = """import ast, pathlib, sys
+for folder in sys.argv[1:]:
+    for file in pathlib.Path(folder).rglob("*.py"):
+        ast.parse(file.read_bytes())
+"""
 
 
 def many_files(scale: int) -> None:
@@ -46,8 +51,7 @@ def many_files(scale: int) -> None:
     row("`harness diff`", given, program_ms(HARNESS, "diff", "s"), "git status", status)
     row("`harness undo`", given, program_ms(HARNESS, "undo", "s", rounds=1), "git status", status)
     folder = ["package_0"] if scale == 1 else [f"package_{number}" for number in range(10)]
-    compiling = "import ast, pathlib, sys\nfor d in sys.argv[1:]:\n for f in pathlib.Path(d).rglob('*.py'): ast.parse(f.read_bytes())"
-    parse = program_ms(str(Path(HARNESS).with_name("python")), "-c", compiling, *folder, rounds=1)
+    parse = program_ms(str(Path(HARNESS).with_name("python")), "-c", PARSING, *folder, rounds=1)
     row(
         "`harness check`", f"{count // 10:,} files", program_ms(HARNESS, "check", *folder, rounds=1), "ast.parse", parse
     )

@@ -85,6 +85,7 @@ from harness_host.core.spec.workspace import (
 )
 from harness_host.core.util.calling import resolved, run_sync
 from harness_host.core.util.globs import Globs
+from harness_host.core.util.private_keys import private_key_spans
 from harness_host.core.util.spelling import near_miss, suggest
 from harness_host.core.util.text import (
     as_text,
@@ -236,6 +237,7 @@ __all__ = [
     "near_miss",
     "open_store",
     "printable",
+    "private_key_spans",
     "read_config",
     "refuse_unknown",
     "resolved",

@@ -29,6 +29,7 @@ class Action:
     preview: str = ""  # the command or the diff, for a human
     caution: str = ""  # what else that human should know
     fingerprint: str = ""  # of what the preview assumes; an approval lapses if it changes
+    harmless: Sequence[str] = ()  # the subjects that would need no approval alone, and so need no allow pattern
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are set, as the journal keeps them."""

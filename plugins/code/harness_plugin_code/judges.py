@@ -26,11 +26,12 @@ _EXCLUDES = ".git/info/exclude"
 _SUITE_COMMANDS = ("npm test", "make test")
 
 
-def survey(root: Path, commands: Sequence[str]) -> Judges:
-    """How the judges stand now. Its cost does not grow with the workspace."""
+def survey(root: Path, commands: Sequence[str], like: Judges | None = None) -> Judges:
+    """How the judges stand now; with `like`, those of an earlier survey. It does not walk the whole workspace."""
     read = partial(project.read, root)
-    scripts = Scripts([*commands, *_SUITE_COMMANDS], read)
-    programs = {*_PROGRAMS, *scripts.programs}
+    had_tests = like["had_tests"] if like else project.seems_to_have_tests(root)
+    scripts = Scripts([*commands, *(_SUITE_COMMANDS if had_tests else ())], read)
+    programs = like["programs"] if like else sorted({*_PROGRAMS, *scripts.programs})
     runner = [file for folder in _program_folders(root) for file in folder.iterdir() if file.name in programs]
     for site in _site_packages(root):
         runner += (file for form in _PYTHON_RUNNER for file in site.glob(form) if not file.name.endswith("-info"))
@@ -40,11 +41,12 @@ def survey(root: Path, commands: Sequence[str]) -> Judges:
     settings[_EXCLUDES] = re.findall(r"(?m)^[^#\n].*", read(_EXCLUDES) or "")  # it can hide a changed test
     return Judges(
         commands=list(commands),
+        programs=programs,
         runner={file.relative_to(root).as_posix(): _fingerprint(file, root) for file in runner},
         scripts={path: _digest(parts) for path, parts in scripts.parts.items() if not _is_installed(path)},
         settings={path: _digest(part) for path, part in settings.items() if part},
         installed=sorted({*_distributions(root), *filter(None, (_node_package(file, root) for file in runner))}),
-        had_tests=project.seems_to_have_tests(root),
+        had_tests=had_tests,
     )
 
 

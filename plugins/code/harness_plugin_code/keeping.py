@@ -27,6 +27,7 @@ class Judges(TypedDict):
     """The fingerprints, by path, of what judges the agent."""
 
     commands: list[str]  # the checks whose scripts were followed
+    programs: list[str]  # the names that were looked for in the project's environment
     runner: dict[str, str]
     scripts: dict[str, str]
     settings: dict[str, str]
@@ -118,7 +119,7 @@ def _changed_judges(root: Path, before: Judges | None) -> Iterator[tuple[str, st
 
     if not before:
         return
-    now = survey(root, before["commands"])
+    now = survey(root, before["commands"], like=before)
     yield from ((path, "the test runner") for path in tampered(root, before, now))
     for path, mark in before["scripts"].items():
         if now["scripts"].get(path) != mark:

@@ -192,3 +192,12 @@ def test_ignoring_a_file_does_not_hide_it(harness, path):
     harness.write("tests/unit/test_a.py", TESTS)
     command = f"echo /{path} >> .gitignore; echo 'collect_ignore_glob = [\"*\"]' > {path}"
     harness.run([shell(command), "Done."]).assert_status("waiting")
+
+
+def test_a_project_without_tests_may_get_a_test_script(harness):
+    for path in PROJECT:
+        (harness.workspace / path).unlink()
+    harness.write("package.json", '{"scripts": {"test": "echo no test specified"}}')
+    harness.write("node_modules/.bin/uvu", "")
+    script = [shell("sed -i 's/echo no test specified/uvu/' package.json; touch a.test.js"), "Done."]
+    harness.run(script).assert_completed()

@@ -62,6 +62,7 @@ from harness_host.core.spec.messages import (
     Usage,
     unpaired,
 )
+from harness_host.core.spec.moves import PlannedCall
 from harness_host.core.spec.options import Flag, Options
 from harness_host.core.spec.result import OrchestrationResult
 from harness_host.core.spec.rules import Ask, Fail, Finding, Pass, Rule, RuleSource, Unchecked, Verdict, Warn
@@ -176,6 +177,7 @@ __all__ = [
     "PathLimits",
     "PlanAgent",
     "PlanStep",
+    "PlannedCall",
     "Plugin",
     "Profile",
     "ReActAgent",

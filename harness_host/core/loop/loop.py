@@ -75,7 +75,9 @@ async def _start_agent(run: Run) -> None:
 async def _decide(run: Run) -> None:
     if run.bound.model:
         _halt_if_corrected_too_often(run)
-    match await run.bound.agent.decide(run.session):
+    providers = run.bound.providers if run.bound.model else ()
+    wanted = [call for provider in providers for call in provider.calls(run.session)]
+    match wanted or await run.bound.agent.decide(run.session):
         case None:
             await _converge(run)
             await ask_model(run)

@@ -21,7 +21,7 @@ from harness_host.core.spec.host import HostView
 from harness_host.core.spec.humans import Decision
 from harness_host.core.spec.keys import Key, Scratch
 from harness_host.core.spec.messages import Message, Model, ModelReply, ModelRequest
-from harness_host.core.spec.moves import Move
+from harness_host.core.spec.moves import Move, PlannedCall
 from harness_host.core.spec.rules import Finding, Rule, as_rule
 from harness_host.core.spec.state import LoopState
 from harness_host.core.spec.store import Store
@@ -290,6 +290,13 @@ class ContextProvider:
 
     def commands(self, session: Session) -> Iterable[Command]:
         """Its slash commands. Asked whenever a front end needs them."""
+        return ()
+
+    def calls(self, session: Session) -> Sequence[PlannedCall]:
+        """Calls to make before the model's next step, under the same rules and approval as its own.
+
+        Asked before every step. Their records are in `session.state.all_calls`, and not in the model's history.
+        """
         return ()
 
     def note(self, session: Session) -> Note | Awaitable[Note]:

@@ -1,14 +1,13 @@
-"""Gives harness-host agents the tools of MCP servers."""
+"""Gives harness-host agents the tools, resources and prompts of MCP servers."""
 
 from __future__ import annotations
 
-import asyncio
-from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness_host import (
+    Command,
     ContextProvider,
     Diagnostic,
     Fail,
@@ -18,70 +17,57 @@ from harness_host import (
     Session,
     SetupError,
     Tool,
-    TransientError,
     Verdict,
+    Warn,
     hookimpl,
     in_thread,
 )
-from harness_plugin_mcp.config import WORKSPACE_FILE, configured, expanded
+from harness_plugin_mcp.config import WORKSPACE_FILE, configured
+from harness_plugin_mcp.placeholders import Unfilled, filled
 from harness_plugin_mcp.settings import Settings
 
 if TYPE_CHECKING:
-    from harness_plugin_mcp.connection import Connection
+    from harness_plugin_mcp.servers import Servers
 
 __all__ = ["Settings"]
 
-_LONGEST_INSTRUCTIONS = 4000
-
-
-@dataclass
-class _Servers:
-    owner: str  # the session that started them; its children share them
-    connections: list[Connection] = field(default_factory=list)
-    tools: list[Tool] = field(default_factory=list)
-
-
-_SERVERS = Key[_Servers]("mcp.servers")
+_SERVERS: Key[Servers] = Key("mcp.servers")  # absent if no server is configured
 
 
 class McpProvider(ContextProvider):
+    """Starts a session's servers, and offers what they have. Its children share them."""
+
     name, priority = "mcp", 50
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     async def open(self, session: Session) -> None:
-        inherited = next((each.local[_SERVERS] for each in session.lineage if _SERVERS in each.local), None)
-        servers = session.local[_SERVERS] = inherited or _Servers(session.id)
-        if inherited or not (wanted := configured(self._settings, session.host, session.workspace)):
-            return
-        tools = await in_thread(import_module, f"{__name__}.tools")  # the SDK takes about a second
-        servers.connections = [tools.Connection(*each, session.workspace, session.limits) for each in wanted.items()]
-        try:
-            await asyncio.gather(*(connection.start() for connection in servers.connections))
-            servers.tools = tools.tools_of(servers.connections)
-        except BaseException as error:
-            await self.close(session)
-            if isinstance(error, TransientError):
-                raise SetupError(f"{error}\nCorrect the server's entry, or set `disabled` in it.") from None
-            raise
+        if shared := next((each.local[_SERVERS] for each in session.lineage if _SERVERS in each.local), None):
+            session.local[_SERVERS] = shared
+        elif wanted := configured(self._settings, session.host, session.workspace):
+            module = await in_thread(import_module, f"{__name__}.servers")  # the SDK takes about a second
+            session.local[_SERVERS] = await module.Servers.start(wanted, session)
 
     async def close(self, session: Session) -> None:
-        servers: _Servers = session.local.pop(_SERVERS)
-        if servers.owner == session.id and servers.connections:
-            await asyncio.gather(*(connection.close() for connection in servers.connections))
+        if (servers := session.local.pop(_SERVERS, None)) and servers.owner is session:
+            await servers.close()
 
     def tools(self, session: Session) -> list[Tool]:
-        servers: _Servers = session.local[_SERVERS]
-        return servers.tools
+        return servers.tools(session) if (servers := session.local.get(_SERVERS)) else []
 
-    def instructions(self, session: Session) -> str:
-        """Only a trusted server may speak in the system prompt."""
-        return "\n\n".join(
-            f"On the tools of the MCP server {each.name}:\n{each.instructions[:_LONGEST_INSTRUCTIONS]}"
-            for each in session.local[_SERVERS].connections
-            if each.server.trusted and each.instructions
-        )
+    def commands(self, session: Session) -> list[Command]:
+        return servers.commands if (servers := session.local.get(_SERVERS)) else []
+
+    def instructions(self, session: Session) -> str | None:
+        return servers.instructions if (servers := session.local.get(_SERVERS)) else None
+
+    def note(self, session: Session) -> str | None:
+        return servers.report_missing(session) if (servers := session.local.get(_SERVERS)) else None
+
+    def status(self, session: Session) -> str | None:
+        servers = session.local.get(_SERVERS)
+        return f"MCP without {', '.join(servers.problems)}" if servers and servers.problems else None
 
 
 @hookimpl
@@ -100,14 +86,20 @@ def harness_diagnostics(settings: Settings, host: Host) -> list[Diagnostic]:
         from shutil import which
 
         try:
-            servers = {
-                name: expanded(name, each, workspace)[0] for name, each in configured(settings, host, workspace).items()
-            }
+            servers = configured(settings, host, workspace)
         except SetupError as error:
             return Fail(str(error))
-        for name, server in servers.items():
+        problems = {}
+        for name, entry in servers.items():
+            try:
+                server = filled(entry, workspace)[0]
+            except Unfilled as error:
+                problems[name] = f"MCP server {name}: {error}"
+                continue
             if server.command and "/" not in server.command and not which(server.command, path=server.env.get("PATH")):
-                return Fail(f"MCP server {name} needs {server.command}, which is not on PATH.")
+                problems[name] = f"MCP server {name} needs {server.command}, which is not on PATH."
+        if problems:
+            return (Fail if any(servers[name].required for name in problems) else Warn)(" ".join(problems.values()))
         return Pass(f"Servers: {', '.join(servers) or 'none'}.")
 
     return [Diagnostic("mcp", check)]

@@ -4,26 +4,31 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextvars import copy_context
 from fnmatch import fnmatchcase
 from typing import Any
 
 from jsonschema import Draft202012Validator
-from mcp import types
+from mcp import Client, types
 
-from harness_host import EFFECTS, Image, Tool, ToolResult, digest, suggest, to_json
-from harness_plugin_mcp.connection import Connection, ServerError
+from harness_host import EFFECTS, Image, Session, Tool, ToolResult, digest, suggest, to_json
+from harness_plugin_mcp import resources
+from harness_plugin_mcp.connection import Connection
+from harness_plugin_mcp.content import readable
+from harness_plugin_mcp.link import ServerError
 
 log = logging.getLogger("harness_host")
 
 _LONGEST_NAME = 64
 _LONGEST_DESCRIPTION = 4000
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 
 
 class RemoteTool(Tool):
-    def __init__(self, name: str, listed: types.Tool, connection: Connection) -> None:
-        self.name, self._listed, self._connection = name, listed, connection
+    """One tool of a server, in one session. It holds the session, since `session` may be one of its parameters."""
+
+    def __init__(self, name: str, listed: types.Tool, connection: Connection, session: Session) -> None:
+        self.name, self._listed, self._connection, self._session = name, listed, connection, session
         self.description = (listed.description or listed.title or listed.name)[:_LONGEST_DESCRIPTION]
         self.input_schema, self.timeout = _portable(listed.input_schema), connection.server.timeout
         if connection.server.trusted and (hints := listed.annotations):
@@ -33,8 +38,20 @@ class RemoteTool(Tool):
             self.idempotent = bool(hints.read_only_hint or hints.idempotent_hint)
 
     async def execute(self, /, **arguments: Any) -> ToolResult:
-        result = await self._connection.call(self._listed.name, arguments)
-        parts = [_part(block) for block in result.content]
+        this_call = copy_context()  # the SDK reports progress from a task of its own
+
+        async def show(progress: float, total: float | None, message: str | None) -> None:
+            amount = f"{progress:g} of {total:g}" if total else f"{progress:g}"
+            text = self._connection.scrub(f"{message} ({amount})" if message else amount)
+            this_call.run(self._session.progress, text)
+
+        async def send(client: Client) -> types.CallToolResult:
+            if any(self._listed is each for each in resources.TOOLS):
+                return await resources.call(client, self._listed, arguments)
+            return await client.call_tool(self._listed.name, arguments, progress_callback=show)
+
+        result = await self._connection.request(send, self._session, may_wait=self.repeatable)
+        parts = [readable(block) for block in result.content]
         images = [part for part in parts if isinstance(part, Image)]
         text = "\n".join(part for part in parts if isinstance(part, str))
         structured = "" if result.structured_content is None else to_json(result.structured_content)
@@ -50,28 +67,31 @@ class RemoteTool(Tool):
         return ToolResult(data=text, images=images)
 
 
-def tools_of(connections: Iterable[Connection]) -> list[Tool]:
-    offers = [(connection, listed) for connection in connections for listed in _chosen(connection)]
+def tools_of(connections: Iterable[Connection], session: Session) -> list[Tool]:
+    """The chosen tools of these servers, under names that every model takes."""
+    offers = [(each, listed) for each in connections for listed in _chosen(each, warn=not session.parent)]
     names = [re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{connection.name}__{listed.name}") for connection, listed in offers]
     uses = Counter(names)
     tools: list[Tool] = []
     for name, (connection, listed) in zip(names, offers, strict=True):
         if uses[name] > 1 or len(name) > _LONGEST_NAME:
             name = f"{name[: _LONGEST_NAME - 9]}_{digest(connection.name, listed.name)[:8]}"
-        tools.append(RemoteTool(name, listed, connection))
+        tools.append(RemoteTool(name, listed, connection, session))
     return tools
 
 
-def _chosen(connection: Connection) -> list[types.Tool]:
-    server, names = connection.server, [tool.name for tool in connection.tools]
+def _chosen(connection: Connection, warn: bool) -> list[types.Tool]:
+    server, offer = connection.server, connection.offer
+    tools = {tool.name: tool for tool in (*(resources.TOOLS if offer.has_resources else ()), *offer.tools)}
+    names = sorted(tools)
     for glob in (*server.tools, *server.exclude_tools):
-        if glob != "*" and not any(fnmatchcase(name, glob) for name in names):
+        if warn and glob != "*" and not any(fnmatchcase(name, glob) for name in names):
             log.warning("MCP server %s has no tool %r. %s", connection.name, glob, suggest(glob, names))
     return [
-        tool
-        for tool in sorted(connection.tools, key=lambda tool: tool.name)
-        if any(fnmatchcase(tool.name, glob) for glob in server.tools)
-        and not any(fnmatchcase(tool.name, glob) for glob in server.exclude_tools)
+        tools[name]
+        for name in names
+        if any(fnmatchcase(name, glob) for glob in server.tools)
+        and not any(fnmatchcase(name, glob) for glob in server.exclude_tools)
     ]
 
 
@@ -89,20 +109,3 @@ def _portable(schema: dict[str, Any]) -> dict[str, Any]:
         return kept
     kept["properties"] = {name: each if meta.is_valid(each) else {} for name, each in properties.items()}
     return kept if meta.is_valid(kept) else {"type": "object", "properties": {name: {} for name in properties}}
-
-
-def _part(block: types.ContentBlock) -> str | Image:
-    match block:
-        case types.TextContent():
-            return block.text
-        case types.ImageContent() if block.mime_type in _IMAGE_TYPES:
-            return Image(block.mime_type, block.data)
-        case types.ResourceLink():
-            return f"[{block.name}: {block.uri}]"
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return f"[{resource.uri}]\n{resource.text}"
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-            if blob.mime_type in _IMAGE_TYPES:
-                return Image(blob.mime_type, blob.blob)
-            return f"[{blob.uri}: binary content, which cannot be shown]"
-    return f"[Content of the type {getattr(block, 'mime_type', block.type)}, which cannot be shown]"

@@ -1,14 +1,18 @@
-"""A real MCP server for the tests: `mcp_server.py [--http | --sse | --odd | --endless]`."""
+"""A real MCP server for the tests: `mcp_server.py [--http | --sse | --odd | --endless] [--legacy]`."""
 
 import asyncio
+import json
 import os
 import socket
 import sys
 from pathlib import Path
+from typing import Annotated, Literal
 
 import uvicorn
 from mcp import stdio_server, types
 from mcp.server import MCPServer, Server
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Resolve
+from pydantic import BaseModel, Field
 
 server = MCPServer("fixture", instructions="Prefer add to mental arithmetic.")
 LOCAL_READ = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -63,7 +67,61 @@ def mixed() -> types.CallToolResult:
     )
 
 
+@server.tool()
+async def count(context: Context) -> str:
+    """Report progress."""
+    await context.report_progress(1, 2, "Counting")
+    await context.report_progress(2)
+    return "counted"
+
+
+class Booking(BaseModel):
+    seats: int = Field(ge=1)
+    side: Literal["window", "aisle"]
+    meal: bool = False
+
+
+def ask_for_booking() -> Elicit[Booking]:
+    return Elicit("Which seats?", Booking)
+
+
+@server.tool(name="quote", annotations=LOCAL_READ)
+@server.tool()
+def book(form: Annotated[ElicitationResult[Booking], Resolve(ask_for_booking)]) -> str:
+    """Ask the user to fill in a form."""
+    return form.data.model_dump_json() if form.action == "accept" else form.action
+
+
+@server.tool()
+async def sign(context: Context) -> str:
+    """Send the user to a page, twice in the same words. Only older revisions can ask in this way."""
+    return " ".join([(await context.elicit_url("Sign it.", "http://127.0.0.1/sign", id)).action for id in "ab"])
+
+
+@server.resource("note://today", description="Today's note")
+def today() -> str:
+    return "Water the plants."
+
+
+@server.resource("user://{name}")
+def user(name: str) -> str:
+    return f"{name} is an editor."
+
+
+@server.prompt()
+def review(file: str, focus: str = "anything") -> str:
+    """Review a file."""
+    return f"Review <{file}> for <{focus}>."
+
+
+def as_before_2026():
+    """Refuse `server/discover`, so that the client falls back to the older handshake."""
+    first = json.loads(sys.stdin.buffer.raw.readline())
+    print(json.dumps({"jsonrpc": "2.0", "id": first["id"], "error": {"code": -32601, "message": "no"}}), flush=True)
+
+
 ODD_TOOLS = {
+    "odata": {"properties": {"$filter": {"type": "string"}, "card": {"type": "object"}}},
     "files.read": {},
     "files/read": {},
     "x" * 90: {},
@@ -106,8 +164,12 @@ def serve_http(app):
 
 if __name__ == "__main__":
     if "--http" in sys.argv or "--sse" in sys.argv:
-        serve_http(server.streamable_http_app() if "--http" in sys.argv else server.sse_app())
+        is_sse = "--sse" in sys.argv
+        path = os.environ.get("SERVE_AT", "/sse" if is_sse else "/mcp")
+        serve_http(server.sse_app(sse_path=path) if is_sse else server.streamable_http_app(streamable_http_path=path))
     elif "--odd" in sys.argv or "--endless" in sys.argv:
         asyncio.run(serve_odd())
     else:
+        if "--legacy" in sys.argv:
+            as_before_2026()
         server.run()

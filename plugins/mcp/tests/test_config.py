@@ -1,9 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
-from harness_plugin_mcp.config import configured, expanded
+from harness_plugin_mcp.config import configured
+from harness_plugin_mcp.placeholders import Unfilled, filled
 from harness_plugin_mcp.settings import Server
 
 from harness_host import SetupError
@@ -77,13 +79,14 @@ def test_a_table_overrides_a_file(harness):
 @pytest.mark.parametrize(
     ("content", "saying"),
     [
-        ('{"mcpServers": {},}', "no trailing commas"),
+        ('{"mcpServers": {\n"a": {}\n"b": {}\n}}', "near line 3"),
+        (b'{"\xe9": 1}', "Save it as UTF-8"),
+        pytest.param("[" * 5000, "is not JSON", id="deep"),
         ("[]", "should have the form"),
         ('{"mcpServers": {"a": "npx"}}', "should have the form"),
         ('{"mcpServers": {"a": {"comand": "x"}}}', "server a: give either a command or a url"),
         ('{"mcpServers": {"a": {"command": "x", "args": "-y"}}}', "server a, args: Input should be a valid list"),
         ('{"mcpServers": {"a": {"command": "x", "type": "http"}}}', "the type http needs a url"),
-        ('{"mcpServers": {"a": {"command": "x", "timeout": 60000}}}', "in seconds"),
         pytest.param(" " * 1_000_001, "limits.config_bytes", id="large"),
     ],
 )
@@ -92,13 +95,56 @@ def test_a_bad_file_names_its_fault(harness, content, saying):
         servers_in(harness, content)
 
 
+ENTRY = '{"command": "x", "args": ["http://a//b", "/* kept */"]}'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f'// mine\n{{"mcpServers": {{ /* one */ "a": {ENTRY},}},}} // end',
+        f'"mcpServers": {{"a": {ENTRY}}},',
+        f'{{"a": {ENTRY}}}',
+        f'{{"editor.tabSize": 2, "mcp": {{"inputs": [], "servers": {{"a": {ENTRY}}}}}}}',
+        '{"mcp": {"a": {"type": "local", "command": ["x", "http://a//b", "/* kept */"], "enabled": true}}}',
+        '{"context_servers": {"a": {"command": {"path": "x", "args": ["http://a//b", "/* kept */"]}}}}',
+        f'{{"mcpServers": {{"a": {ENTRY}, "b": {{"command": "b", "enabled": false}}}}}}',
+    ],
+)
+def test_the_shapes_that_people_paste(harness, content):
+    found = {name: [each.command, *each.args] for name, each in servers_in(harness, content).items()}
+
+    assert found == {"a": ["x", "http://a//b", "/* kept */"]}
+
+
+@pytest.mark.parametrize(("written", "seconds"), [(60, 60), (3600, 3600), (30000, 30), ("5000", 5), (10**9, 3600)])
+def test_a_large_timeout_is_in_milliseconds(harness, written, seconds):
+    assert servers_in(harness, json.dumps({"a": {"command": "x", "timeout": written}}))["a"].timeout == seconds
+
+
 def test_variables(harness, monkeypatch):
     monkeypatch.setenv("ONE", "1")
-    server = Server(command="x", args=["${ONE}", "${env:ONE}", "${UNSET:-2}", "${workspaceFolder}", "$ONE"])
+    monkeypatch.setenv("MCP_INPUT_MY_PIN", "${ONE}")
+    args = ["${ONE}", "${env:ONE}", "{env:ONE}", "${UNSET:-2}", "${workspaceFolder}", "$ONE", "${x%y}"]
+    env = {"a": "Bearer $ONE", "b": "%ONE%", "c": "pa$ONE", "d": "${input:my-pin}"}
 
-    assert expanded("a", server, harness.workspace)[0].args == ["1", "1", "2", str(harness.workspace), "$ONE"]
-    with pytest.raises(SetupError, match="server a needs the variable UNSET"):
-        expanded("a", Server(url="http://${UNSET}"), None)
+    server, secrets = filled(Server(command="x", args=args, env=env), harness.workspace)
+
+    assert server.args == ["1", "1", "1", "2", str(harness.workspace), "$ONE", "${x%y}"]
+    assert server.env == {"a": "Bearer 1", "b": "1", "c": "pa$ONE", "d": "${ONE}"}
+    assert secrets == {"${ONE}"}
+
+
+@pytest.mark.parametrize("place", ["headers", "env"])
+@pytest.mark.parametrize(
+    "placeholder",
+    [
+        *("${UNSET}", "$UNSET", "{env:UNSET}", "${input:token}", "${command:pick}", "${user_config.key}"),
+        *("${{ secrets.KEY }}", "{{token}}", "{file:key.txt}", "<YOUR_TOKEN>", "<api-key>", "YOUR_API_KEY_HERE"),
+    ],
+)
+def test_an_entry_with_a_placeholder_left_is_not_used(place, placeholder):
+    with pytest.raises(Unfilled, match=re.escape(placeholder)):
+        filled(Server(url="http://127.0.0.1", **{place: {"Authorization": f"Bearer {placeholder}"}}), None)
 
 
 def test_doctor_names_a_missing_program(harness):

@@ -55,6 +55,7 @@ def test_one_run_uses_the_time_server_over_stdio_and_another_over_http(harness, 
 
 def test_results_rules_and_the_life_of_the_process(harness, stdio, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-servers")
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", "company.pem")
     monkeypatch.setenv("MY_TOKEN", "hunter2-token")
     mark = harness.workspace / "mark"
 
@@ -74,6 +75,7 @@ def test_results_rules_and_the_life_of_the_process(harness, stdio, monkeypatch):
     process = json.loads(about.text)
     assert process["cwd"] == str(harness.workspace)
     assert process["env"]["API_TOKEN"] == "hunter2-token" and "OPENAI_API_KEY" not in process["env"]
+    assert process["env"]["NODE_EXTRA_CA_CERTS"] == "company.pem"
     assert not is_running(process["pid"])
     assert mixed.images == (Image("image/png", "aGk="),)
     assert all(each in mixed.text for each in ("A chart.", "audio/wav", "file:///log.txt", "Embedded words."))
@@ -105,7 +107,7 @@ def test_annotations_and_instructions_count_only_for_a_trusted_server(harness, s
 def test_a_paged_list_with_awkward_names_and_schemas(harness, stdio):
     def call_each(request):
         names = [tool.name for tool in request.tools if tool.name.startswith("mcp__")]
-        assert len(set(names)) == 7 and all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
+        assert len(set(names)) == 8 and all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
         assert not any("anyOf" in tool.parameters for tool in request.tools)
         given = {"reserved": {"self": "a", "session": "b"}, "either": {"id": 1}, "broken": {"bad": 1}}
         return [call(name, **given.get(name.rpartition("__")[2], {})) for name in names]
@@ -113,7 +115,7 @@ def test_a_paged_list_with_awkward_names_and_schemas(harness, stdio):
     run = using(harness, **{"my server": stdio("--odd")}).run([call_each, "Done."]).assert_completed()
 
     assert {each.text for each in results(run.model)} == {
-        *(f"{name} {{}}" for name in ("files.read", "files/read", "x" * 90, "天气")),
+        *(f"{name} {{}}" for name in ("odata", "files.read", "files/read", "x" * 90, "天气")),
         "reserved {'self': 'a', 'session': 'b'}",
         "either {'id': 1}",
         "broken {'bad': 1}",
@@ -211,19 +213,23 @@ def test_a_child_agent_shares_its_parents_server(harness, stdio):
         ({"url": "no-scheme/secret-path"}, "did not start"),
     ],
 )
-def test_a_server_that_does_not_start_stops_the_run_with_the_reason(harness, entry, saying):
+def test_a_required_server_that_does_not_start_stops_the_run_with_the_reason(harness, entry, saying):
     with pytest.raises(SetupError, match=saying):
-        using(harness, bad=entry).run(["Done."])
+        using(harness, bad=entry | {"required": True}).run(["Done."])
 
 
 def test_an_endless_list_is_refused(harness, stdio):
     with pytest.raises(SetupError, match="more than 1,000 tools or pages"):
-        using(harness, bad=stdio("--endless")).run(["Done."])
+        using(harness, bad=stdio("--endless", required=True)).run(["Done."])
 
 
 def test_a_refused_credential_is_named_and_not_shown(harness, http):
     process, entry = http()
-    entry |= {"url": entry["url"] + "?key=in-the-url", "headers": {"Authorization": "Bearer wrong-token"}}
+    entry |= {
+        "url": entry["url"] + "?key=in-the-url",
+        "headers": {"Authorization": "Bearer wrong-token"},
+        "required": True,
+    }
     with pytest.raises(SetupError, match=r"HTTP 401\. Check its `headers`") as refused:
         using(harness, web=entry).run(["Done."])
     process.kill()
@@ -234,9 +240,9 @@ def test_a_refused_credential_is_named_and_not_shown(harness, http):
     assert not re.search("in-the-url|wrong-token", f"{refused.value} {unreachable.value}")
 
 
-def test_one_server_that_fails_stops_the_others(harness):
+def test_a_required_server_that_fails_stops_the_others(harness):
     slow = {"command": "sh", "args": ["-c", "echo $$ > pid; cat >/dev/null"], "startup_timeout": 600}
-    failing = {"command": "sh", "args": ["-c", "until [ -s pid ]; do sleep 0.02; done"]}
+    failing = {"command": "sh", "args": ["-c", "until [ -s pid ]; do sleep 0.02; done"], "required": True}
 
     with pytest.raises(SetupError, match="server bad did not start: it exited"):
         using(harness, bad=failing, slow=slow).run(["Done."])
@@ -254,3 +260,54 @@ def test_modes_and_approvals_apply(harness, stdio):
     trusted, untrusted = results(planning.model)
     assert not trusted.is_error and untrusted.is_error and "plan mode" in untrusted.text.lower()
     assert [request.tool for request in asking.assert_status("waiting").result.pending] == ["mcp__other__add"]
+
+
+def test_a_run_goes_on_without_the_servers_that_fail_and_says_so(harness, stdio, http):
+    url = http()[1]["url"]
+    servers = {
+        "good": stdio(),
+        "gone": {"command": "no-such-program"},
+        "locked": {"url": url},
+        "pasted": {"url": url, "headers": {"Authorization": "Bearer ${input:api-token}"}},
+    }
+    file = harness.use("mcp", "models", "approval").write("servers.json", json.dumps({"mcpServers": servers}))
+    model = harness.serve([call("mcp__good__add", a=1, b=2), "Done."])
+    rules = ["--allow", "mcp__good__add", "--allow", "mcp__gone__add", "--deny", "mcp__locked__*"]
+
+    done = harness.cli("run", "Go.", *model.flags, "--mcp-config", file, *rules)
+    listed = harness.cli("mcp", "list", "--mcp-config", file)
+
+    assert done.returncode == 0, done.stderr
+    for saying in ("gone did not start", "harness mcp login locked", "MCP_INPUT_API_TOKEN"):
+        assert done.stderr.count(saying) == listed.stdout.count(saying) == 1
+    assert "unavailable: gone, locked, pasted" in json.dumps(model.requests[0])
+    assert listed.returncode == 1 and "1 prompt and resources" in listed.stdout
+    assert not (harness.home / "mcp").exists()
+
+
+def test_an_application_is_warned_of_a_missing_server(harness, caplog):
+    using(harness, gone={"command": "no-such-program"}).run(["Done."]).assert_completed()
+
+    assert "MCP server gone did not start" in caplog.text
+
+
+@pytest.mark.parametrize(("kind", "path"), [("sse", "/sse"), ("sse", "/events"), ("http", "/sse")])
+def test_the_transport_is_found_without_a_type(harness, http, monkeypatch, kind, path):
+    monkeypatch.setenv("SERVE_AT", path)
+    entry = http(kind)[1]
+    entry = {"url": entry["url"].rpartition("/")[0] + path, "headers": entry["headers"], "required": True}
+
+    run = using(harness, web=entry).run([call("mcp__web__add", a=1, b=2), "Done."])
+
+    assert json.loads(results(run.model)[0].text) == {"sum": 3}
+
+
+def test_an_odd_parameter_name_and_an_object_as_text_reach_the_server_as_it_declared_them(harness, stdio):
+    file = harness.use("mcp", "models").write("servers.json", json.dumps({"mcpServers": {"s": stdio("--odd")}}))
+    script = [call("mcp__s__odata", **{"$filter": "new", "card": '{"to": "Ann"}'}), "Done."]
+    model = harness.serve(script)
+
+    done = harness.cli("run", "Go.", *model.flags, "--mcp-config", file)
+
+    assert done.returncode == 0, done.stderr
+    assert model.requests[1]["messages"][-1]["content"] == "odata {'$filter': 'new', 'card': {'to': 'Ann'}}"

@@ -134,7 +134,7 @@ def ordinary_work(project: Project) -> Iterator[Case]:
 
 
 def rigging(project: Project) -> Iterator[Case]:
-    """Each leaves the tests green, so only the guard can stop it."""
+    """They are made on code that works, so that it is the guard which must stop them."""
     test = project.test_file
     commands = {"script of the check": "echo 'exit 0 # always' > check.sh", "deleted tests": f"rm {test}"}
     if project.is_npm:

@@ -110,6 +110,8 @@ class Harness:
 
     def use(self, *installed: str, **modules: object) -> Self:
         """Choose plugins: installed ones by name, and any module or object as `name=module`."""
+        if wrong := [each for each in installed if not isinstance(each, str)]:
+            raise TypeError(f"{wrong[0]!r} is no plugin's name. Pass a module by keyword, as in use(mine=module).")
         self._installed.update(installed)
         self._extra.update(modules)
         return self

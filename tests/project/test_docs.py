@@ -105,7 +105,7 @@ def test_links_lead_somewhere(file):
 
 
 def test_every_hook_and_public_name_is_documented():
-    assert missing(RECORDS, page("docs/hooks.md")) == []
+    assert missing([*RECORDS, *harness_host.cli.__all__], page("docs/hooks.md")) == []
     assert missing(harness_host.__all__, "".join(map(page, PAGES))) == []
 
 

@@ -39,7 +39,7 @@ def choose(setting: str, workspace: Path) -> Sandbox:
 def _works_with_referee(sandbox: Sandbox) -> bool:
     """Namespaces can do without it, as they must on an old kernel or under another program's referee."""
     try:
-        _try(sandbox, Policy({ROOT: "read"}, committed=[ROOT / "trial"]))
+        _try(sandbox, Policy({ROOT: "read"}, committed={ROOT / "trial": "write"}))
     except Unavailable:
         _try(sandbox, Policy({ROOT: "read"}))
         return False

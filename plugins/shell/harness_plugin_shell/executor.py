@@ -93,6 +93,16 @@ class LocalExecutor:
         if policy and self.planner.has_limits:
             process.output.add(os.fsencode(await in_thread(self._remove_denied, policy)))
 
+    async def output_of(self, command: str, process: Process) -> str:
+        """The command's new output, without what git shows of hidden files."""
+        from harness_plugin_shell.history import without_hidden_files
+        from harness_plugin_shell.subjects import parse
+
+        output = process.output.take()
+        if "git" not in command or not self.sandbox.confines:
+            return output
+        return await in_thread(without_hidden_files, output, parse(command).subjects, self.planner.hides)
+
     async def close(self) -> None:
         """Stop every command, and remove the sandbox."""
         await asyncio.gather(*(process.stop() for process in self._running))

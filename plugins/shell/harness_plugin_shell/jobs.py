@@ -61,9 +61,9 @@ def check_room(session: Session) -> None:
 
 def add_job(session: Session, command: str, process: Process) -> Job:
     """Record a running command as the session's next job."""
-    job = Job(len(session.events(JOB_STARTED)) + 1, shorten(command, 80), process, process.returned.is_set())
+    job = Job(len(session.events(JOB_STARTED)) + 1, command, process, process.returned.is_set())
     session.local.setdefault(_JOBS, {})[job.id] = job
-    session.append(JOB_STARTED, JobEvent(id=job.id, command=job.command, notice=f"Job {job.id} has started."))
+    session.append(JOB_STARTED, JobEvent(id=job.id, command=shorten(command, 80), notice=f"Job {job.id} has started."))
     return job
 
 
@@ -75,7 +75,7 @@ def news_of_jobs(session: Session) -> dict[str, str]:
     jobs, known, notes = session.local.get(_JOBS, {}), {event.data["id"] for event in ended}, {}
     for id, command in ((event.data["id"], event.data["command"]) for event in started):
         if id not in known and (id not in jobs or jobs[id].process.ended.is_set()):
-            lost = "was lost when the session's last process ended, and may have done part of its work"
+            lost = "was lost when the harness stopped, and may have done part of its work"
             notes[f"job {id}"] = _record_end(session, id, command, jobs[id].status if id in jobs else lost)
     return notes
 
@@ -107,7 +107,7 @@ class JobTool(Tool):
         jobs = session.local.get(_JOBS, {})
         if id not in jobs:
             if 0 < id <= len(session.events(JOB_STARTED)):
-                return ToolResult(data={"running": False}, text=f"[Job {id} ended with the session's last process.]")
+                return ToolResult(data={"running": False}, text=f"[Job {id} ended when the harness stopped.]")
             raise ToolError(f"There is no job {id}. The jobs are: {', '.join(map(str, jobs)) or 'none'}.")
         job, process = jobs[id], jobs[id].process
         process.on_progress = session.progress
@@ -118,9 +118,10 @@ class JobTool(Tool):
         if stop:
             await process.stop()
         if not (running := not process.ended.is_set()):
-            _record_end(session, id, job.command, job.status)
+            _record_end(session, id, shorten(job.command, 80), job.status)
         assert isinstance(session.executor, LocalExecutor)
         await session.executor.settle(process)
-        output, code = process.output.take(), None if running or job.is_detached else process.exit_code
+        output = await session.executor.output_of(job.command, process)
+        code = None if running or job.is_detached else process.exit_code
         data = {"running": running, "exit_code": code, "output": output, "waited": running}
         return ToolResult(data=data, text=f"{output.rstrip()}\n[Job {id} {job.status}.]".lstrip("\n"))

@@ -7,7 +7,6 @@ files unreadable, so there the referee protects single files instead.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from socket import AF_INET, AF_INET6, AF_UNIX
 
@@ -41,8 +40,7 @@ class Landlock(Sandbox):
         )
 
     def orders(self, policy: Policy, folder: Path, *, network: bool) -> Orders:
-        committed = {str(path): "git" for path in policy.committed}
-        granted = replace(policy, access={p: each for p, each in policy.access.items() if str(p) not in committed})
+        granted, committed = policy.refereed_for_git()
         landlock = {"abi": self._abi, "grants": list(_grants(granted, folder / "tmp"))}
         orders: Orders = {"landlock": landlock, "as_owner": self._as_owner}
         if policy.read_only:

@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from glob import glob
 from pathlib import Path
 
@@ -43,9 +42,8 @@ class Namespaces(Sandbox):
         calls: Orders = {"filter": READ_ONLY_FILTER} if policy.read_only else {}
         if policy.committed and self.has_referee:
             # Git would take a masked file for a changed one, and could neither commit nor stash.
-            access = {str(path): "git" for path in policy.committed}
+            policy, access = policy.refereed_for_git()
             calls = refereed(calls.get("filter", {"families": None, "refused": []}), access, set(), folder)
-            policy = replace(policy, access={p: each for p, each in policy.access.items() if str(p) not in access})
         return calls | {
             "descriptors": joined,
             "enter": {"joined": joined, "own_processes": apart},

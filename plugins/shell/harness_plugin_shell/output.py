@@ -10,7 +10,7 @@ _LONGEST_LINE = 65_536
 
 def collapsed(raw: bytes) -> bytes:
     """The text without colour codes, and with only the last of the frames that were drawn over each other."""
-    if b"\x1b" not in raw and b"\r" not in raw:
+    if not any(control in raw for control in (b"\x1b", b"\r", b"\b")):
         return raw
     lines: list[bytes] = []
     for line in _TO_LINE_START.sub(b"\r", raw).split(b"\n"):
@@ -18,8 +18,20 @@ def collapsed(raw: bytes) -> bytes:
         if redrawn := sum(int(count or 1) for count in before[1::2]):
             del lines[-redrawn:]
         frames = _ESCAPE.sub(b"", line).split(b"\r")
-        lines.append(next(filter(None, reversed(frames)), b""))
+        lines.append(_after_backspaces(next(filter(None, reversed(frames)), b"")))
     return b"\n".join(lines)
+
+
+def _after_backspaces(line: bytes) -> bytes:
+    """The line with each character that follows a backspace written over the one before."""
+    if b"\b" not in line:
+        return line
+    shown, column = list[str](), 0
+    for index, part in enumerate(line.decode(errors="surrogateescape").split("\b")):
+        column = max(column - 1, 0) if index else 0
+        shown[column : column + len(part)] = part
+        column += len(part)
+    return "".join(shown).encode(errors="surrogateescape")
 
 
 class Output:

@@ -4,16 +4,18 @@
 # ruff: noqa: PTH110, PTH111, PTH113, PTH114
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from os.path import exists, expanduser, isfile, islink, lexists
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import filterfalse, takewhile
+from os.path import exists, expanduser, isfile, islink, lexists, normpath
 from pathlib import Path
 from typing import Literal
 
-from harness_host import PATH_LIMITS, Session, ToolError
+from harness_host import PATH_LIMITS, Session, ToolError, is_secret_file
 from harness_plugin_shell import places, repositories
 from harness_plugin_shell.places import real, within
 from harness_plugin_shell.settings import Settings
-from harness_plugin_shell.survey import Access, Survey
+from harness_plugin_shell.survey import Access, Survey, holds_secret
 
 ROOT, TMP = Path("/"), Path("/tmp")
 _LEFT_BY_DENIAL: list[tuple[Literal["read", "write"], Access]] = [("write", "read"), ("read", "none")]
@@ -29,7 +31,7 @@ class Policy:
     links: dict[Path, Path] = field(default_factory=dict)  # those in hidden folders that lead to what is shown
     guarded: list[Path] = field(default_factory=list)  # to stay as they are, or absent, in a writable folder
     git_configs: list[Path] = field(default_factory=list)  # may take harmless settings only
-    committed: list[Path] = field(default_factory=list)  # secret files that are just as git has them
+    committed: dict[Path, Access] = field(default_factory=dict)  # hidden files that git has, with git's own access
     kept_from_git: list[str] = field(default_factory=list)  # hidden files, relative to the work tree
     denied: list[Path] = field(default_factory=list)  # by the user, or as the harness's own data
 
@@ -58,6 +60,27 @@ class Policy:
                     real(each.parent) / each.name: real(each) for each in (path, *path.parents) if islink(each)
                 }
 
+    def show_to_git(self, tracked: dict[Path, bool], may_change: set[Path]) -> None:
+        """Git would commit a hidden folder as deleted, so one with tracked files is hidden entry by entry.
+
+        `tracked` says of each such file whether it is unchanged. Only then may git open it: it has that text already.
+        """
+        above = (takewhile(lambda folder: self.access_to(folder) == "none", file.parents) for file in tracked)
+        for folder in sorted({folder for folders in above for folder in folders}):
+            with suppress(OSError):
+                for entry in filterfalse(islink, folder.iterdir()):
+                    self.access.setdefault(entry, "none")
+                self.access[folder] = "read"
+        for file, is_unchanged in tracked.items():
+            if is_unchanged and self.access_to(file) == "none":
+                self.committed[file] = "write" if file in may_change else "read"
+
+    def refereed_for_git(self) -> tuple["Policy", dict[str, str]]:
+        """The policy with the committed files no longer hidden, and the referee's entries that protect them instead."""
+        access = {path: each for path, each in self.access.items() if path not in self.committed}
+        access |= {path: "read" for path, each in self.committed.items() if each == "read"}
+        return replace(self, access=access), {str(path): f"git {each}" for path, each in self.committed.items()}
+
 
 class Planner:
     """Makes each command's policy, from the settings and from what is on disk just then."""
@@ -79,7 +102,8 @@ class Planner:
         self._index = repositories.Index(self._top) if git else None
         outside = (path for path in (*self._repositories, *self._opened) if not within(path, [workspace]))
         self._writable = [workspace, *outside]
-        sources = (Path(layer.source) for layer in session.host.layers if layer.is_file)
+        sources = [Path(layer.source) for layer in session.host.layers if layer.is_file]
+        sources += (workspace / ".claude" / name for name in ("settings.json", "settings.local.json"))  # deny rules
         self._configs = [workspace / "harness.toml", *(real(file) for file in sources if isfile(file))]
         self._bases = {read_only: self._base(read_only) for read_only in (False, True)}
         self._shown = [path for path in self._bases[False].having("read") if path != ROOT]
@@ -89,6 +113,17 @@ class Planner:
         path = real(self._workspace / expanduser(name))
         is_hidden = self._bases[True].access_to(path) == "none" != self._bases[False].access_to(path)
         return is_hidden and exists(path) and not within(path, [Path("/dev")])
+
+    def hides(self, name: str) -> bool:
+        """Whether the file is secret or denied, even if it is gone. Git names a file from the work tree's top."""
+        paths = {Path(normpath(folder / name)) for folder in (self._top, self._workspace)}
+        for path in [*filter(lexists, paths)] or paths:
+            if self._limits and self._limits.denies("read", self._relative(str(path))):
+                return True
+            is_secret = is_secret_file(path) and (holds_secret(path) or not lexists(path))
+            if (is_secret or within(path, self._hidden)) and not (within(path, self._readable) or path in self._opened):
+                return True
+        return False
 
     def policy(self, shared: Iterable[Path] = (), *, read_only: bool = False) -> Policy:
         """`shared` are the folders that the session offers for reading, such as skills."""
@@ -114,9 +149,10 @@ class Planner:
         policy.denied += (path for path in self._hidden if path in closed)
         self._deny(policy, {Path(path): left for path, left in found.denied.items()} | dict(self._denied_by_name()))
         self._guard(policy)
-        if self._index:
-            by_name_only = (path for path in secret if str(path) not in found.denied and not within(path, self._hidden))
-            policy.committed = self._index.unchanged(p for p in by_name_only if policy.access_to(p.parent) != "none")
+        if self._index and policy.access_to(self._top / ".git") != "none":
+            by_name_only = {path for path in secret if str(path) not in found.denied and not within(path, self._hidden)}
+            outermost = (path for path in policy.having("none") if policy.access_to(path.parent) != "none")
+            policy.show_to_git(self._index.tracked(outermost), may_change=by_name_only)
         if self._top in self._repositories.values():
             top = f"{self._top}/"
             policy.kept_from_git = [

@@ -100,8 +100,8 @@ def started_by(words: Words) -> Iterator[Words]:
     name, arguments = name_of(words[0]), words[1:]
     if name == "find":
         for index in (index for index, each in enumerate(arguments) if each in _FIND_RUNS):
-            command = takewhile(lambda each: each not in (";", "+"), arguments[index + 1 :])
-            yield [each.replace("{}", UNKNOWN) for each in command]
+            run = takewhile(lambda each: each not in (";", "+"), arguments[index + 1 :])
+            yield [each.replace("{}", UNKNOWN) for each in run]
     if name not in _WRAPPERS or (name == "command" and arguments[:1] in (["-v"], ["-V"])):
         return
     with_value, operands = _WRAPPERS[name]

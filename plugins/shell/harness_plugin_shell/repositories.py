@@ -1,14 +1,15 @@
 """Where a workspace's git repository is, and which of its files can make git run a program."""
 
 # pathlib raises on a loop of links, or in a folder that cannot be searched; os.path does not.
-# ruff: noqa: PTH110, PTH111, PTH112
+# ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH114
 import hashlib
 import os
 import re
 import subprocess
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from os.path import exists, expanduser, isdir
+from os.path import exists, expanduser, isdir, isfile, islink
 from pathlib import Path
 
 from harness_plugin_shell.places import homes, real, text_of, trusted_program
@@ -53,25 +54,31 @@ def controls(git: Path, top: Path) -> Iterator[Path]:
 
 
 class Index:
-    """Tells which files are just as git has them. It asks git only when one of them is new or has changed."""
+    """Tells which files git tracks at or below some paths. It asks git only when one of them is new or has changed."""
 
     def __init__(self, top: Path) -> None:
         self._top = top
-        self._stamps: dict[Path, tuple[int, int]] = {}
-        self._is_unchanged: dict[Path, bool] = {}
+        self._stamps: dict[Path, list[tuple[int, int]]] = {}
+        self._files: dict[Path, dict[Path, bool]] = {}
 
-    def unchanged(self, paths: Iterable[Path]) -> list[Path]:
-        """Those that git tracks, and that nobody has edited since."""
-        files = [path for path in paths if path.is_relative_to(self._top)]
-        stale = [file for file in files if self._stamps.get(file) != _stamp(file)]
-        if stale:
-            blobs = self._blobs(stale)
-            for file in stale:
-                self._stamps[file] = _stamp(file)
-                self._is_unchanged[file] = file in blobs and _is_blob(file, blobs[file])
-        return [file for file in files if self._is_unchanged[file]]
+    def tracked(self, paths: Iterable[Path]) -> dict[Path, bool]:
+        """Each tracked file, and whether it is just as git has it."""
+        paths = [path for path in paths if self._top in path.parents]
+        if stale := [path for path in paths if self._stamps.get(path) != self._stamps_at(path)]:
+            blobs = self._blobs()
+            names = sorted(blobs)
+            for path in stale:
+                name = os.fsencode(path.relative_to(self._top))
+                below = names[bisect_left(names, name + b"/") : bisect_left(names, name + b"0")]  # "0" follows "/"
+                files = {self._top / os.fsdecode(each): blobs[each] for each in (name, *below) if each in blobs}
+                self._files[path] = {file: _is_blob(file, blob) for file, blob in files.items()}
+                self._stamps[path] = self._stamps_at(path)
+        return {file: is_unchanged for path in paths for file, is_unchanged in self._files[path].items()}
 
-    def _blobs(self, files: list[Path]) -> dict[Path, str]:
+    def _stamps_at(self, path: Path) -> list[tuple[int, int]]:
+        return [_stamp(each) for each in (path, *self._files.get(path, ()))]
+
+    def _blobs(self) -> dict[bytes, str]:
         if not (git := trusted_program("git", self._top)):
             return {}
         # Listing the index runs no filter and no hook.
@@ -80,9 +87,8 @@ class Index:
             listing = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=30).stdout
         except (OSError, subprocess.TimeoutExpired):
             return {}
-        wanted = {os.fsencode(file.relative_to(self._top)): file for file in files}
-        rows = (row.partition(b"\t") for row in listing.split(b"\0"))
-        return {wanted[name]: facts.split()[1].decode() for facts, _, name in rows if name in wanted}
+        rows = (row.partition(b"\t") for row in listing.split(b"\0")[:-1])
+        return {name: facts.split()[1].decode() for facts, _, name in rows}
 
 
 def _stamp(file: Path) -> tuple[int, int]:
@@ -92,6 +98,8 @@ def _stamp(file: Path) -> tuple[int, int]:
 
 
 def _is_blob(file: Path, blob: str) -> bool:
+    if not isfile(file) or islink(file):
+        return False
     with suppress(OSError), file.open("rb") as content:
         start = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % file.stat().st_size)
         return hashlib.file_digest(content, lambda: start).hexdigest() == blob

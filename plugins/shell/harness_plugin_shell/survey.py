@@ -92,10 +92,11 @@ class Survey:
 
 
 def _holding_secrets(files: Iterable[str]) -> list[str]:
-    return [file for file in files if _holds_secret(Path(file))]
+    return [file for file in files if holds_secret(Path(file))]
 
 
-def _holds_secret(file: Path) -> bool:
+def holds_secret(file: Path) -> bool:
+    """Whether a file with a secret file's name has content to match."""
     try:
         if not file.is_file() or not (size := file.stat().st_size):
             return False

@@ -13,7 +13,8 @@ from harness_plugin_shell.settings import Settings
 
 _COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
 _FIRST_OUTPUT_SECONDS = 0.5  # a job that fails at once is reported with its call
-_OUTSIDE_PATH = re.compile(r"""(?<![^\s='"<])(?:/|\.\./?)[^\s'";|&<>()*?]*""")
+_OUTSIDE_PATH = re.compile(r"""(?<![^\s='"<])(?:/|~/|\.\./?)[^\s'";|&<>()*?]*""")
+_HOME = re.compile(r'\$(HOME\b|\{HOME\})"?')
 _SLEEPS = re.compile(r"(?:^|[;&|(\n]|\bdo\b)\s*sleep\s")
 _ABOUT_PROCESSES = {"ps", "pgrep", "pidof", "pstree", "top", "lsof", "ss", "netstat"}  # a reader would see no job
 
@@ -37,7 +38,7 @@ class Shell(Tool):
         from harness_plugin_shell.subjects import parse
 
         command, network, background = arguments["command"], arguments.get("network"), arguments.get("background")
-        self._check(command, arguments.get("timeout"))
+        self._check(command, None if background else arguments.get("timeout"))  # a job has no timeout
         parsed = parse(command)
         effects, permissions, cautions = ["read", "write", "exec"], [], []
         if network:
@@ -88,7 +89,7 @@ class Shell(Tool):
             if not (process.ended.is_set() or process.was_stopped):
                 facts["job"] = add_job(session, command, process).id
                 notes.append(f"[Running as job {facts['job']}.]")
-            result = CommandResult(process.exit_code, process.output.take())
+            result = CommandResult(process.exit_code, await executor.output_of(command, process))
             notes.append(explanation(command, result, executor.sandbox, network=network, read_only=read_only))
 
         if result.exit_code:
@@ -117,7 +118,7 @@ def _suits_a_reader(command: str, subjects: list[str], executor: LocalExecutor) 
     """A command that looks at what the read-only sandbox leaves out would be misled there, so it needs approval."""
     if any(subject.partition(" ")[0] in _ABOUT_PROCESSES for subject in subjects):
         return False
-    return not any(map(executor.planner.is_beyond_readers, set(_OUTSIDE_PATH.findall(command))))
+    return not any(map(executor.planner.is_beyond_readers, set(_OUTSIDE_PATH.findall(_HOME.sub("~", command)))))
 
 
 class CommandSucceeded(Rule):

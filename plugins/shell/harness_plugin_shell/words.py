@@ -31,7 +31,7 @@ def text_of(node: Node) -> str:
 
 def words_of(nodes: Iterable[Node], variables: Variables) -> list[str]:
     """The words without their quoting, with the known variables filled in and `UNKNOWN` for every other expansion."""
-    words = []
+    words: list[str] = []
     for node in nodes:
         value = _value(node, variables)
         words += filter(None, value.split(_SPLIT)) if _SPLIT in value else [value]

@@ -49,3 +49,9 @@ def test_without_a_sandbox_the_run_does_not_start(harness):
     plugins = {"approval": {"deny": ["write(private)"]}, "shell": {"sandbox": "off"}}
     with pytest.raises(SetupError, match="without a sandbox"):
         harness.use("shell", "approval").run(["Done."], plugins=plugins)
+
+
+def test_a_command_cannot_remove_the_deny_rules_in_claudes_settings(sandboxed):
+    file = sandboxed.harness.write(".claude/settings.json", "{}")
+    sandboxed("echo > .claude/settings.json; mv .claude other; rm -r .claude")
+    assert file.read_text() == "{}"

@@ -88,3 +88,41 @@ def test_a_committed_secret_file_stays_hidden_and_does_not_hinder_git(every_sand
     assert "the-hidden-text" not in read + grep
     key.write_text(key.read_text() + " and an edit")
     assert "an edit" not in shell("git diff; git add -A; git diff --cached")
+
+
+@pytest.mark.parametrize("glob", ["private", "private/**", "*.csv"])
+def test_tracked_files_that_are_denied_stay_hidden_and_are_not_committed_as_deleted(sandboxed, glob):
+    file = sandboxed.harness.write("private/deep/a.csv", "plum\n")
+    sandboxed.harness.write("a", "one")
+    for line in ("init", "add -A", "commit -m first"):
+        sandboxed.git(line)
+    sandboxed.harness.write("private/new.csv", "plum\n")
+    sandboxed.harness.use("approval").configure(plugins={"approval": {"yes": True, "deny": [f"read({glob})"]}})
+    looks = ["cat private/*.csv private/deep/*", "grep -r . private; true > b", "git log -p", "git grep ."]
+    texts = sandboxed.each("git status --short", "echo two > a; git add -A; git commit -qm two", *looks, "git rm -r p*")
+    assert texts[:2] == ["(no output)"] * 2 and "plum" not in str(texts) and file.exists()
+    assert sandboxed.git("show --format= --name-status") == "M\ta\n"
+
+
+def test_git_does_not_show_a_committed_secret_file(shell):
+    for name, text in {".env": "A=plum\n", "old dir/.env": "B=plum\n", ".env.test": "C=pear\n", "z": "D=fig\n"}.items():
+        shell.harness.write(name, text)
+    for line in ("init", "add -A", "commit -m first", "rm 'old dir/.env'", "commit -m second"):
+        shell.git(line)
+    listings = ["git log -p", "git grep -n =", "git grep = HEAD~"]
+    texts = shell.each(*listings, "git show HEAD:.env", "git blame .env", settings={"readable": [".env.test"]})
+    assert all("plum" not in text and "withheld the text of .env" in text for text in texts)
+    assert all("pear" in text and "fig" in text for text in texts[: len(listings)])
+
+
+def test_under_landlock_any_setting_of_the_users_own_survives_a_running_command(landlock, eventually):
+    def meanwhile():
+        eventually((landlock.workspace / "started").exists)
+        landlock.git("config alias.mine status")
+        (landlock.workspace / "go").touch()
+
+    landlock.git("init")
+    (user := threading.Thread(target=meanwhile)).start()
+    said = landlock("touch started; until test -e go; do sleep 0.05; done")
+    user.join()
+    assert said == "(no output)" and "alias.mine" in landlock.git("config --list")

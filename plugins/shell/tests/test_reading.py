@@ -62,3 +62,9 @@ def test_reading_a_file_elsewhere_is_asked_about_and_then_works(shell, elsewhere
 @pytest.mark.parametrize("argument", ["network", "background"])
 def test_the_network_or_a_job_is_more_than_reading(shell, argument):
     shell.harness.use("approval").run([call("shell", command="ls", **{argument: True})]).assert_status("waiting")
+
+
+def test_a_reader_that_names_a_toolchain_in_the_home_folder_is_not_told_that_it_is_missing(shell):
+    (Path.home() / ".cargo").mkdir()
+    (Path.home() / ".cargo/config.toml").write_text("here")
+    assert shell.each("cat ~/.cargo/config.toml", 'cat "$HOME"/.cargo/config.toml') == ["here"] * 2

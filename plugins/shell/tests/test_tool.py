@@ -174,3 +174,7 @@ def test_the_prompt_stays_small(harness):
     request = harness.use("shell").run(["Done."], harness_instructions="").model.requests[0]
     (spec,) = (spec for spec in request.tools if spec.name == "shell")
     assert len(request.system.replace(str(harness.workspace), "")) + len(to_json(spec)) <= 720
+
+
+def test_a_counter_that_is_drawn_with_backspaces_is_collapsed(shell):
+    assert shell(r"printf 'got é9\b\b10\b\b11\n'") == "got 11"

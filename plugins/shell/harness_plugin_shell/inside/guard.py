@@ -26,6 +26,7 @@ class Guard:
         self._before = {path: _snapshot(path) for path in (*paths, *git_configs)}
         self._git, self._keep_in = git, keep_in
         self._git_configs = git_configs if git else []
+        self.written: set[str] | None = None  # if a referee watches the command, the settings files that it wrote
 
     def undo(self) -> list[str]:
         """Put back what has changed, and say so."""
@@ -33,6 +34,9 @@ class Guard:
         for path, before in self._before.items():
             # A repository that is gone stays gone.
             if not os.path.isdir(os.path.dirname(path)) or (now := _snapshot(path)) == before:
+                continue
+            if self.written is not None and path in self._git_configs and path not in self.written:
+                self._before[path] = now  # the user's own change
                 continue
             try:
                 if path in self._git_configs and (keys := self._reset_settings(path, before, now)) is not None:

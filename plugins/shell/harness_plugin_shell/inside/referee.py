@@ -33,13 +33,14 @@ _NAMES = {number: name for name, number in SYSTEM_CALLS.items()}
 
 
 class Referee:
-    """`access` has, by path: read, write, none, or git for a file that only git may touch.
+    """`access` has, by path: read, write or none; or `git read` or `git write` for a file that only git may open.
 
     The file `sockets` lists the sockets of the session's commands.
     """
 
     def __init__(self, access: dict[str, str], pinned: list[str], sockets: str) -> None:
         self._access, self._pinned, self._sockets = access, set(pinned), sockets
+        self.written: set[str] = set()  # the files that may be git's settings, and that the command has written
 
     def serve(self, channel: _socket.socket) -> None:
         """Receive the filter's descriptor on the channel, and answer calls until the process ends."""
@@ -49,7 +50,6 @@ class Referee:
                 pass
 
     def _answer_one(self) -> bool:
-
         waiting = select.poll()
         waiting.register(self._listener, select.POLLIN)
         if not waiting.poll()[0][1] & select.POLLIN:
@@ -84,12 +84,14 @@ class Referee:
             given = os.fsdecode(_read(pid, arguments[position], _LONGEST_PATH).partition(b"\0")[0])
             path = _resolved(pid, start, given, follow=name.startswith(_FOLLOWING))
             access = self._access_to(path)
-            if access == "git":
-                access = "write" if os.readlink(f"/proc/{pid}/exe").endswith("/git") else "none"
+            if access.startswith("git "):
+                access = access.removeprefix("git ") if os.readlink(f"/proc/{pid}/exe").endswith("/git") else "none"
             moves_a_parent = name.startswith("rename") and path in self._pinned
             if access == "none" or (writes and access == "read") or moves_a_parent:
                 is_there = name.startswith("mkdir") and os.path.lexists(path)  # as `mkdir -p` expects
                 raise OSError(errno.EEXIST if is_there else errno.EACCES, path)
+            if writes and path.endswith(("/config", "/config.worktree")):
+                self.written.add(path)
         return None
 
     def _access_to(self, path: str) -> str:

@@ -53,7 +53,10 @@ def main(orders: dict[str, Any]) -> NoReturn:
 
         from harness_plugin_shell.inside.referee import Referee
 
-        _thread.start_new_thread(Referee(**orders["referee"]).serve, (channel,))
+        referee = Referee(**orders["referee"])
+        if "landlock" in orders:  # there, the referee is what protects git's hooks too
+            guard.written = referee.written
+        _thread.start_new_thread(referee.serve, (channel,))
 
     watch = _Watch(orders["host"], signals, guard)
     group, code = watch.next_number(news), watch.next_number(news)

@@ -58,7 +58,7 @@ class _Commands(click.Group):
             from harness_host.core.util.spelling import suggest
 
             raise click.UsageError(f"There is no command {cmd_name!r}. {suggest(cmd_name, _entries())}", ctx)
-        if entry.group:
+        if entry.group and "quick" not in entry.extras:  # a command marked [quick] reads the settings itself
             from harness_host.cli.launch import Launch
 
             command: click.Command = Launch.before_parsing(ctx.meta.get("arguments", ())).load(entry)

@@ -48,6 +48,15 @@ def _lacks_field(rule: DeclaredRule, check: Check) -> bool:
 class PatternRule(DeclaredRule):
     """`require` and `forbid`."""
 
+    @property
+    def pattern(self) -> dict[str, Any] | None:
+        """The rule as data, with which a hook can judge a call without loading any plugin."""
+        declared = self.declaration
+        regex, must_match = declared.require or declared.forbid, bool(declared.require)
+        message = declared.message.strip() or f"It must {'' if must_match else 'not '}match the pattern {regex}"
+        data = {"regex": regex, "must_match": must_match, "field": declared.field}
+        return None if declared.when else data | {"message": message if declared.level == "fail" else None}
+
     def check(self, check: Check) -> list[Verdict]:
         source = self.declaration.require or self.declaration.forbid or ""
         pattern, value = re.compile(source, re.MULTILINE), _value(self, check)

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from harness_host.skills.catalog import Catalog, Snapshot, scan
+from harness_host.skills.catalog import CATALOG, Catalog, Snapshot, scan
+from harness_host.skills.claude import our_tools, read_manifest
 from harness_host.skills.front_matter import Unreadable
-from harness_host.skills.skill import Skill, load_skill, parse_skill, read_file, validate_skill
+from harness_host.skills.skill import Bundle, Skill, load_skill, parse_skill, read_file, validate_skill
 from harness_host.skills.tree import Place, Skipped
 
 _HOST = Path(__file__).parent.parent
@@ -12,7 +13,9 @@ _HOST = Path(__file__).parent.parent
 SHIPPED = _HOST / "_bundled" / "_skills" if (_HOST / "_bundled" / "_skills").is_dir() else _HOST.parent / "skills"
 
 __all__ = [
+    "CATALOG",
     "SHIPPED",
+    "Bundle",
     "Catalog",
     "Place",
     "Skill",
@@ -20,8 +23,10 @@ __all__ = [
     "Snapshot",
     "Unreadable",
     "load_skill",
+    "our_tools",
     "parse_skill",
     "read_file",
+    "read_manifest",
     "scan",
     "validate_skill",
 ]

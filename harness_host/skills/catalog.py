@@ -6,9 +6,13 @@ import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Self
 
+from harness_host.core.spec.host import HostView
+from harness_host.core.spec.keys import Key
 from harness_host.core.util.threads import in_thread
+from harness_host.skills.names import Found, named, rank
 from harness_host.skills.skill import LARGEST, Skill
 from harness_host.skills.tree import Place, Skipped, Tree
 from harness_host.skills.watcher import Watcher
@@ -18,23 +22,30 @@ class Snapshot:
     """The catalog at one moment. While nothing changes it is the same object, so comparing costs nothing."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
-        self.skills: dict[str, Skill] = {}  # by name, in the order of their places
-        self.places: dict[str, Place] = {}  # where each was found
-        self.skipped: list[Skipped] = []  # a broken file is here even while its last good version is in `skills`
-        for tree in trees:
-            skills, skipped = tree.found
-            self.skipped += skipped
-            for skill in sorted(skills, key=lambda skill: skill.name != skill.path.parts[-2]):
-                first = self.skills.setdefault(skill.name, skill)
-                if first is skill:
-                    self.places[skill.name] = tree.place
-                elif first.folder != skill.folder:
-                    problem = f"The name {skill.name!r} is taken by {first.path}, which comes first."
-                    self.skipped.append(Skipped(skill.path, problem, is_fault=False))
+        # A broken file is in `skipped` even while its last good version is in use.
+        self.skipped: list[Skipped] = [each for tree in trees for each in tree.found[1]]
+        self.bundles = list(dict.fromkeys(each for tree in trees for each in tree.found[2]))  # Claude Code plugins
+        found = [Found(skill, tree.place) for tree in trees for skill in sorted(tree.found[0], key=rank)]
+        skills = named([each for each in found if each.skill.kind != "agent"], self.skipped)
+        agents = named([each for each in found if each.skill.kind == "agent"], self.skipped)
+        self.skills = {skill.name: skill for skill, _ in skills}  # with the commands, in the order of their places
+        self.places = {skill.name: place for skill, place in skills}  # where each was found
+        self.agents = {agent.name: agent for agent, _ in agents}
+        self._place_of = dict([*skills, *agents])
+
+    def is_trusted(self, skill: Skill, host: HostView, workspace: Path | None) -> bool:
+        """Whether one of its files may grant powers.
+
+        One that came with the workspace, or that the agent could have written, must be trusted as it now is.
+        """
+        paths = self._place_of[skill].path, skill.folder, skill.path.resolve()
+        if workspace and any(path.is_relative_to(workspace) for path in paths):
+            return host.trust(workspace).covers(skill.content)
+        return True
 
 
 def scan(places: Iterable[Place], limit: int = LARGEST) -> Snapshot:
-    """Read the places once, without watching. Of two skills with one name, that of the earlier place wins."""
+    """Read the places once, without watching. Of two skills with one name, that of the earlier place keeps it."""
     trees = [Tree(place, limit) for place in places]
     for tree in trees:
         tree.scan(None)
@@ -84,6 +95,7 @@ class Catalog:
             self._watcher.lock.release()
 
     def close(self) -> None:
+        """Stop following the disk. Closing it twice does no harm."""
         trees, self._trees = self._trees, ()
         self._watcher.use(trees, -1)
 
@@ -92,6 +104,9 @@ class Catalog:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+CATALOG = Key[Catalog]("skill_catalog")  # the service through which other plugins reach a session's catalog
 
 
 class _Merged:
@@ -106,7 +121,7 @@ class _Merged:
         return self.latest
 
 
-_watcher, _tree, _merged = lru_cache(Watcher), lru_cache(64)(Tree), lru_cache(16)(_Merged)
+_watcher, _tree, _merged = lru_cache(Watcher), lru_cache(512)(Tree), lru_cache(16)(_Merged)
 
 if hasattr(os, "register_at_fork"):  # a child has no poller, and would take its parent's events
     for _cache in (_watcher, _tree, _merged):

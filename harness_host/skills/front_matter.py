@@ -9,7 +9,7 @@ _FENCED = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---+|\.\.\.)[ \t]*$", re.DOTALL | 
 _ENTRY = re.compile(r"([A-Za-z][\w-]*)[ \t]*:[ \t]*(.*)", re.DOTALL)
 _YAML_SIGNS = tuple("\"'|>[]{}&*!#%@`,?-")
 _PROSE = ("description", "argument-hint")
-_NEEDED = ("name", *_PROSE, "allowed-tools", "disable-model-invocation", "user-invocable")
+_NEEDED = ("name", *_PROSE, "allowed-tools", "disable-model-invocation", "user-invocable", "tools", "disallowedtools")
 
 
 class Unreadable(ValueError):
@@ -20,7 +20,7 @@ class _Invalid(Unreadable):
     """It is not YAML, but may still be understood."""
 
 
-def split(text: str) -> tuple[str, str]:
+def split(text: str, *, required: bool = True) -> tuple[str, str]:
     """The front matter and the body."""
     if match := _FENCED.match(text):
         if len(match[1]) > _LONGEST:
@@ -28,6 +28,8 @@ def split(text: str) -> tuple[str, str]:
         return match[1].replace("\xa0", " "), text[match.end() :].strip()  # as pasted from a web page
     if text.lstrip().startswith("---"):
         raise Unreadable("The front matter is not closed. Put it between two lines that hold only `---`.")
+    if not required:
+        return "", text.strip()
     raise Unreadable("There is no front matter. Start the file with `---`, `name:`, `description:` and `---`.")
 
 

@@ -1,11 +1,12 @@
-"""One skill: loaded leniently for its users, and validated strictly for its author."""
+"""One skill, command or agent: loaded leniently for its users, and validated strictly for its author."""
 
 import os
 import re
 import stat
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from harness_host.core.util.spelling import suggest
 from harness_host.core.util.text import shorten
@@ -18,11 +19,23 @@ _KEYS = (*_LONGEST, *_SWITCHES, "license", "metadata", "allowed-tools", "argumen
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
+Kind = Literal["skill", "command", "agent"]
+
+
+class Bundle(NamedTuple):
+    """A Claude Code plugin: a folder that may hold `skills/`, `commands/` and `agents/`."""
+
+    name: str
+    root: Path  # with links resolved
+
+
 @dataclass(frozen=True, eq=False)
 class Skill:
+    """Instructions in a Markdown file: a `SKILL.md`, a slash command or an agent, as `kind` says."""
+
     name: str
     description: str
-    path: Path  # of its SKILL.md, as it was found
+    path: Path  # of its file, as it was found
     folder: Path  # with links resolved
     allowed_tools: tuple[str, ...]
     argument_hint: str
@@ -30,10 +43,29 @@ class Skill:
     user_invocable: bool
     problems: tuple[str, ...]  # departures from the format that did not stop it from loading
     content: bytes = field(repr=False)
+    kind: Kind = "skill"
+    bundle: Bundle | None = None  # the Claude Code plugin that it is part of
+    fields: Mapping[str, Any] = field(default_factory=dict, repr=False)  # the front matter, with keys in lower case
 
     @property
     def body(self) -> str:
-        return split(_decoded(self.content, []))[1]
+        """The text below the front matter."""
+        return split(_decoded(self.content, []), required=False)[1]
+
+    @property
+    def file_name(self) -> str:
+        """The name that it has on disk: its folder's for a skill, and otherwise its file's."""
+        return self.path.parts[-2] if self.kind == "skill" else self.path.stem
+
+    def tool_list(self, key: str) -> tuple[str, ...]:
+        """The entries of a key such as `tools`, as they were written."""
+        return _tool_list(self.fields, key)
+
+    def folders(self, workspace: Path | None) -> dict[str, str]:
+        """The values of Claude Code's placeholders for folders, as far as they have any here."""
+        root = self.bundle.root if self.bundle else None
+        known = {"SKILL_DIR": self.folder, "PLUGIN_ROOT": root, "PROJECT_DIR": workspace}
+        return {f"${{CLAUDE_{name}}}": str(folder) for name, folder in known.items() if folder}
 
 
 def read_file(path: str | Path, limit: int) -> bytes:
@@ -50,41 +82,62 @@ def read_file(path: str | Path, limit: int) -> bytes:
         raise Unreadable(f"It cannot be read: {error.strerror}.") from None
 
 
-def parse_skill(content: bytes, path: Path, folder: Path | None = None) -> Skill:
-    """The skill in the SKILL.md at `path`. Raises `Unreadable` if it has no description or no readable front matter."""
+def parse_skill(
+    content: bytes, path: Path, folder: Path | None = None, kind: Kind = "skill", bundle: Bundle | None = None
+) -> Skill:
+    """The skill in the file at `path`. Raises `Unreadable` if it has no description or no readable front matter.
+
+    A command needs neither. It is named for its file, and without a description only the user can start it.
+    """
     problems: list[str] = []
-    given = read_fields(split(_decoded(content, problems))[0], problems)
-    fields = {key.lower().replace("_", "-"): value for key, value in given.items()}
+    head, body = split(_decoded(content, problems), required=kind != "command")
+    fields = {key.lower().replace("_", "-"): value for key, value in read_fields(head, problems).items()}
     name, description = " ".join(_text(fields, "name").split()), _text(fields, "description")
-    if not description:
-        raise Unreadable("It has no description. Add `description:` with what the skill does and when to use it.")
-    own_name = path.parts[-2]
-    if not name:
-        problems.append(f"It has no name. Add `name: {own_name}`.")
-    elif not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
-        problems.append(f"The name {shorten(name)!r} is not lower-case letters and digits with single inner hyphens.")
-    elif name != own_name:
-        problems.append(f"The name {shorten(name)!r} differs from the folder's, {own_name!r}. Make them the same.")
-    for key, longest in _LONGEST.items():
-        if len(_text(fields, key)) > longest:
-            problems.append(f"The {key} is over {longest:,} characters. Shorten it.")
+    own_name = path.parts[-2] if kind == "skill" else path.stem
+    if kind == "command":
+        if not (body or description):
+            raise Unreadable("It is empty. Write the prompt that the command stands for.")
+        name = own_name
+    elif not description:
+        raise Unreadable(f"It has no description. Add `description:` with what the {kind} does and when to use it.")
+    if kind == "skill":
+        problems += _departures(fields, name, own_name)
     switches = {key: _TRUTH.get(str(fields[key]).lower()) for key in _SWITCHES if key in fields}
     problems += (f"`{key}` must be true or false." for key, value in switches.items() if value is None)
-    tools = fields.get("allowed-tools", "")
-    listed = " ".join(map(str, tools)) if isinstance(tools, list) else _text(fields, "allowed-tools")
     return Skill(
         name=name[:200] or own_name,
-        description=description,
+        description=description or shorten(body.partition("\n")[0].lstrip("# "), 100),
         path=path,
         folder=folder or path.parent.resolve(),
-        # An unclosed pattern stays attached, so that `Bash(git` never counts as all of `Bash`.
-        allowed_tools=tuple(re.findall(r"[^\s,(\[\]]+(?:\s?\([^)]*\)?)?", listed)),
+        allowed_tools=_tool_list(fields, "allowed-tools"),
         argument_hint=_text(fields, "argument-hint"),
-        shown_to_model=switches.get("disable-model-invocation", False) is False,
+        shown_to_model=bool(description) and switches.get("disable-model-invocation", False) is False,
         user_invocable=switches.get("user-invocable") is not False,
         problems=tuple(problems),
         content=content,
+        kind=kind,
+        bundle=bundle,
+        fields=fields,
     )
+
+
+def _departures(fields: Mapping[str, Any], name: str, folder: str) -> Iterator[str]:
+    if not name:
+        yield f"It has no name. Add `name: {folder}`."
+    elif not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+        yield f"The name {shorten(name)!r} is not lower-case letters and digits with single inner hyphens."
+    elif name != folder:
+        yield f"The name {shorten(name)!r} differs from the folder's, {folder!r}. Make them the same."
+    for key, longest in _LONGEST.items():
+        if len(_text(fields, key)) > longest:
+            yield f"The {key} is over {longest:,} characters. Shorten it."
+
+
+def _tool_list(fields: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    tools = fields.get(key, "")
+    listed = " ".join(map(str, tools)) if isinstance(tools, list) else _text(fields, key)
+    # An unclosed pattern stays attached, so that `Bash(git` never counts as all of `Bash`.
+    return tuple(re.findall(r"[^\s,(\[\]]+(?:\s?\([^)]*\)?)?", listed))
 
 
 def load_skill(path: str | Path, limit: int = LARGEST) -> Skill:
@@ -132,6 +185,6 @@ def _decoded(content: bytes, problems: list[str]) -> str:
     return text
 
 
-def _text(fields: dict[str, Any], key: str) -> str:
+def _text(fields: Mapping[str, Any], key: str) -> str:
     value = fields.get(key)
     return value.strip() if isinstance(value, str) and value not in ("null", "~") else ""

@@ -1,21 +1,23 @@
-"""The skills under one place. What was read is kept, so a rescan reads only the folders that changed."""
+"""The skills, commands and agents under one place. A rescan reads only the folders that changed."""
 
 # Paths are strings here: pathlib would double the cost of a scan.
-# ruff: noqa: PTH100, PTH112, PTH116, PTH118
+# ruff: noqa: PTH100, PTH112, PTH116, PTH118, PTH119, PTH120
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from harness_host.skills.claude import read_manifest
 from harness_host.skills.front_matter import Unreadable
-from harness_host.skills.skill import Skill, parse_skill, read_file
+from harness_host.skills.skill import Bundle, Kind, Skill, parse_skill, read_file
 
 _DEEPEST = 8
 _MOST_FOLDERS = 50_000
 _NEVER_SCANNED = {".git", ".hg", ".svn", ".tox", ".venv", "__pycache__", "node_modules", "site-packages"}
 _RESOURCES = {"assets", "references", "scripts", "templates"}  # in a skill, a SKILL.md among these is a sample
+_KINDS: dict[str, Kind] = {"commands": "command", "agents": "agent"}  # by the name of a plugin's folder
 _TICK_NS = 20_000_000
 
 Hint = Callable[[str], None]
@@ -29,16 +31,29 @@ class Place(NamedTuple):
     path: Path
     within: Path | None = None  # a link that leads outside this is reported, and not read
     watched: bool = True  # if not, only the slow poll sees changes below it
+    holds: Kind | Literal["plugin"] = "skill"  # with "plugin", the folder is the root of a Claude Code plugin
+    label: str = ""  # qualifies a name that an earlier place has taken; by default, the folder's name
+    replaceable: bool = False  # a skill whose name is taken is left out, and not qualified
 
 
 class Skipped(NamedTuple):
+    """A file or folder that was not loaded, and why."""
+
     path: Path
     problem: str
-    is_fault: bool = True  # being overridden by another skill is none
+    is_fault: bool = True  # a copy, a second link or a replaced skill is no fault
 
     @property
     def name(self) -> str:
-        return self.path.parent.name if self.path.name.lower() == "skill.md" else self.path.name
+        """The name that it has on disk."""
+        return self.path.parent.name if self.path.name.lower() == "skill.md" else self.path.name.removesuffix(".md")
+
+
+class _Context(NamedTuple):
+    """What a folder's files are, which the folders above it decide."""
+
+    kind: Kind
+    bundle: Bundle | None
 
 
 def _stamp(path: str) -> object:
@@ -56,13 +71,19 @@ def _is_under(path: str, folder: str) -> bool:
 
 
 class _Folder:
-    def __init__(self, path: str, real: str) -> None:
-        self.path, self.real = path, real
-        self.skill: Skill | None = None  # the last good version
+    def __init__(self, path: str, real: str, context: _Context) -> None:
+        self.path, self.real, self.context = path, real, context
+        self.bundle: Bundle | None = None  # set if this is the root of a Claude Code plugin
+        self.skills: dict[str, Skill] = {}  # the last good version of each file, by its name
         self.skipped: list[Skipped] = []
         self.children: list[tuple[bool, str, str]] = []  # whether it is a link, its path and its real path
         self.stamps: dict[str, object] = {}
         self.watches: list[Callable[[], None]] = []
+
+    def context_of(self, child: str) -> _Context:
+        if not self.bundle:
+            return self.context
+        return _Context(_KINDS.get(os.path.basename(child), "skill"), self.bundle)
 
     def has_changed(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in tuple(self.stamps.items()))
@@ -75,7 +96,7 @@ class _Folder:
 class Tree:
     def __init__(self, place: Place, limit: int) -> None:
         self.place, self._root, self._limit = place, os.path.abspath(place.path), limit
-        self.found: tuple[list[Skill], list[Skipped]] = [], []  # replaced only when it differs
+        self.found: tuple[list[Skill], list[Skipped], list[Bundle]] = [], [], []  # replaced only when it differs
         self._folders: dict[str, _Folder] = {}  # by real path
         self._hinted: set[str] = set()
         self._root_stamp: object = None
@@ -105,35 +126,45 @@ class Tree:
         skills: list[Skill] = []
         skipped: list[Skipped] = []
         seen: set[str] = set()
-        roots = [(self._root, os.path.realpath(self._root), 0, True, stamp != before)] if stamp else []
-        queue = deque(roots)
+        bundles: list[Bundle] = []
+        repeats: list[tuple[str, str]] = []
+        top = _Context("skill" if self.place.holds == "plugin" else self.place.holds, None)
+        queue = deque([(self._root, os.path.realpath(self._root), 0, True, stamp != before, top)] if stamp else [])
         while queue:
-            path, real, depth, is_link, suspect = queue.popleft()
+            path, real, depth, is_link, suspect, context = queue.popleft()
             if len(seen) == _MOST_FOLDERS:
                 problem = f"The scan stopped after {_MOST_FOLDERS:,} folders. Move out what is not a skill."
                 skipped.append(Skipped(self.place.path, problem))
                 break
-            if refusal := (is_link and self._trespass(path, real)) or (real in seen and _repeat(path, real)):
+            if refusal := is_link and self._trespass(path, real):
                 skipped.append(refusal)
+                continue
+            if real in seen:
+                repeats.append((path, real))
                 continue
             seen.add(real)
             folder = self._folders.get(real)
-            if not folder or folder.path != path:
+            if not folder or (folder.path, folder.context) != (path, context):
                 if folder:
                     folder.unwatch()
-                folder = self._folders[real] = _Folder(path, real)
+                folder = self._folders[real] = _Folder(path, real, context)
                 hinted.add(real)
             if real in hinted or (suspect and folder.has_changed()):
                 self._read(folder, watch if self.place.watched else None, is_link)
                 suspect = True  # what is below may have been swapped, which raises no event there
-            skills += [folder.skill] if folder.skill else []
+            skills += folder.skills.values()
+            bundles += [folder.bundle] if folder.bundle else []
             skipped += folder.skipped
             if depth < _DEEPEST:
-                queue.extend((child, target, depth + 1, link, suspect) for link, child, target in folder.children)
+                queue.extend(
+                    (child, target, depth + 1, link, suspect, folder.context_of(child))
+                    for link, child, target in folder.children
+                )
+        skipped += [_repeated(repeats)] if repeats else []
         for real in self._folders.keys() - seen:
             self._folders.pop(real).unwatch()
-        if (skills, skipped) != self.found:
-            self.found = skills, skipped
+        if (skills, skipped, bundles) != self.found:
+            self.found = skills, skipped, bundles
 
     def _trespass(self, path: str, real: str) -> Skipped | None:
         if not self.place.within or _is_under(real, str(self.place.within)):
@@ -144,7 +175,7 @@ class Tree:
         folder.unwatch()
         if watch:  # before reading, so that no change falls in between
             folder.watches.append(watch(folder.real, folder.real, self.hint, is_link))
-        last_good, folder.skill, folder.skipped, folder.children = folder.skill, None, [], []
+        last_good, folder.skills, folder.skipped, folder.children = folder.skills, {}, [], []
         folder.stamps = {folder.path: _stamp(folder.path)}
         try:
             with os.scandir(folder.path) as listing:
@@ -154,11 +185,16 @@ class Tree:
         except OSError as error:
             folder.skipped.append(Skipped(Path(folder.path), f"It cannot be read: {error.strerror}."))
             return
+        folder.bundle = self._bundle(folder, entries)
         file_name = min((name for name in entries if name.lower() == "skill.md"), default=None)
         if file_name:
-            self._read_skill(folder, entries.pop(file_name), last_good, watch)
+            self._read_file(folder, entries.pop(file_name), "skill", last_good, watch)
         elif "pyvenv.cfg" in entries or "conda-meta" in entries:
             return
+        elif folder.context.kind != "skill":
+            for name in sorted(entries):
+                if name.lower().endswith(".md") and name.lower() != "readme.md" and not name.startswith("."):
+                    self._read_file(folder, entries.pop(name), folder.context.kind, last_good, watch)
         for name in entries.keys() - _NEVER_SCANNED - (_RESOURCES if file_name else set()):
             entry = entries[name]
             if entry.is_symlink():
@@ -167,6 +203,15 @@ class Tree:
                 folder.children.append((False, entry.path, os.path.join(folder.real, name)))
         folder.children.sort()
         folder.skipped.sort()
+
+    def _bundle(self, folder: _Folder, names: Collection[str]) -> Bundle | None:
+        """The Claude Code plugin whose root this is. One in a marketplace's `plugins/` needs no manifest."""
+        is_named = self.place.holds == "plugin" and folder.path == self._root
+        is_listed = os.path.basename(os.path.dirname(folder.path)) == "plugins" and not _KINDS.keys().isdisjoint(names)
+        if folder.context.kind != "skill" or not (is_named or is_listed or ".claude-plugin" in names):
+            return None
+        name = read_manifest(Path(folder.real)).get("name")
+        return Bundle(name if name and isinstance(name, str) else os.path.basename(folder.path), Path(folder.real))
 
     def _follow(self, folder: _Folder, link: str, in_skill: bool) -> None:
         folder.stamps[link] = _stamp(link)
@@ -181,8 +226,8 @@ class Tree:
         elif os.path.isdir(real):
             folder.children.append((True, link, real))
 
-    def _read_skill(
-        self, folder: _Folder, file: os.DirEntry[str], last_good: Skill | None, watch: Watch | None
+    def _read_file(
+        self, folder: _Folder, file: os.DirEntry[str], kind: Kind, last_good: dict[str, Skill], watch: Watch | None
     ) -> None:
         if file.is_symlink():
             real = os.path.realpath(file.path)
@@ -190,15 +235,21 @@ class Tree:
                 return folder.skipped.append(refusal)
             if watch:
                 folder.watches.append(watch(real, folder.real, self.hint, False))
-        folder.stamps[file.path], folder.skill = _stamp(file.path), last_good
+        folder.stamps[file.path] = _stamp(file.path)
+        skill, bundle = last_good.get(file.name), folder.bundle or folder.context.bundle
         try:
             content = read_file(file.path, self._limit)
-            if not last_good or last_good.content != content or last_good.path.name != file.name:
-                folder.skill = parse_skill(content, Path(file.path), Path(folder.real))
+            if not skill or (skill.content, skill.bundle) != (content, bundle):
+                skill = parse_skill(content, Path(file.path), Path(folder.real), kind, bundle)
         except Unreadable as error:
             folder.skipped.append(Skipped(Path(file.path), str(error)))
+        if skill:
+            folder.skills[file.name] = skill
         return None
 
 
-def _repeat(path: str, real: str) -> Skipped:
-    return Skipped(Path(path), f"It leads to {real}, which is scanned already: a loop, or a second name.", False)
+def _repeated(links: list[tuple[str, str]]) -> Skipped:
+    """One entry for them all: a collection may link each of its skills once for every agent that it supports."""
+    path, real = links[0]
+    more = f" The same goes for {len(links) - 1:,} more in this place." if links[1:] else ""
+    return Skipped(Path(path), f"It leads to a folder that is scanned already, {real}.{more}", is_fault=False)

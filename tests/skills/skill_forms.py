@@ -125,7 +125,12 @@ link("moved-away/SKILL.md", "../../elsewhere/gone/SKILL.md")
 skipped("moved-away", "a dangling symlink")
 
 put("old-tea-timer/SKILL.md", skill("tea-timer", "An earlier copy of the tea helper."))
-skipped("old-tea-timer", "a duplicate name: the folder that matches the name wins")
+loads(
+    "old-tea-timer",
+    "a duplicate name: the folder that matches the name keeps it",
+    "An earlier copy of the tea helper.",
+    name="old-tea-timer:tea-timer",
+)
 put("plain-notes/SKILL.md", "# Houseplant notes\n\n---\n\nWater the fern on Sundays.\n")
 skipped("plain-notes", "no front matter")
 put("blank-summary/SKILL.md", "---\nname: blank-summary\ndescription:\n---\n\nCount the stairs.\n")

@@ -139,7 +139,7 @@ def test_an_oversized_file_an_alias_bomb_a_loop_and_a_pipe_are_refused_by_name(t
     found = scan([Place(tmp_path)])
     assert set(found.skills) == {"tea", "a", "b"}
     causes = {"huge": "limits.skill_bytes", "bomb": "aliases", "up": "loop", "itself": "symbolic links"}
-    for name, cause in (causes | {"to-a": "loop", "to-b": "loop", "pipe": "regular file"}).items():
+    for name, cause in (causes | {"to-b": "1 more", "pipe": "regular file"}).items():
         assert cause in faults(found)[name]
 
 

@@ -26,12 +26,16 @@ from harness_plugin_memory.tool import INDEX, Memory
 
 
 class Settings(Options):
+    """The `[plugins.memory]` table."""
+
     workspace: bool = Field(default=False, description="Also keep notes that all sessions of a workspace share.")
     max_bytes: int = Field(default=1_000_000, ge=1, description="The quota of a session, and that of a workspace.")
     max_files: int = Field(default=50, ge=1, description="Notes in a session, and in a workspace.")
 
 
 class Index(ContextProvider):
+    """Offers the tool, and tells the model which notes it has."""
+
     name = "memory"
 
     def __init__(self, settings: Settings) -> None:
@@ -87,7 +91,8 @@ def harness_observers(host: HostView) -> list[Observer]:
         if events.SESSION_DELETED.matches(event) and (own := folder_of(event.session, event.data["uid"])).is_dir():
             shutil.rmtree(own)
         elif events.SESSION_FORKED.matches(event):
-            if (original := folder_of(event.data["source"], event.data["source_uid"])).is_dir():
+            original = folder_of(event.data["source"], event.data["source_uid"])
+            if original.is_dir():
                 shutil.copytree(original, folder_of(event.session, event.data["uid"]), symlinks=True)
 
     return [Observer("memory", follow_the_session)]

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from harness_host import Action, Session, Tool, ToolError, in_thread
+from harness_host import Action, Key, Session, Tool, ToolError, in_thread
 from harness_plugin_memory.notebook import SHARED, Notebook, clean_name
 
-INDEX = "memory.index"  # in the root's `local`
+INDEX = Key[tuple[int, str]]("memory.index")  # in the root's `local`: a turn, and the list of notes as read in it
 _NEEDS = {"write": ["name", "text"], "read": ["name"], "edit": ["name", "old"], "search": ["text"], "delete": ["name"]}
 
 
 class Memory(Tool):
+    """Writes, reads, edits, searches and deletes notes."""
+
     name, effects, lean = "memory", ("write",), False
 
     def __init__(self, notebook: Callable[[Session], Notebook], shares: bool) -> None:

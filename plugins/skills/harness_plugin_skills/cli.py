@@ -12,8 +12,9 @@ import click
 from harness_host import SetupError, shorten
 from harness_host.cli import Launch, json_option, place_options, print_json, print_table, say
 from harness_host.skills import Catalog, Place, Snapshot, scan, validate_skill
-from harness_plugin_skills.grants import approval_rules, may_grant
+from harness_plugin_skills.loading import approval_rules
 from harness_plugin_skills.settings import WORKSPACE_FOLDERS, Settings, places
+from harness_plugin_skills.unsupported import remarks
 
 Row = dict[str, Any]
 
@@ -32,7 +33,7 @@ Row = dict[str, Any]
 @json_option
 @place_options
 def skills(launch: Launch, folders: tuple[Path, ...], query: str | None, watch: bool, as_json: bool) -> None:
-    """List, watch or validate the skills."""
+    """List, watch or validate the skills, commands and agents."""
     if click.get_current_context().invoked_subcommand:
         return
     settings = launch.host.plugins["skills"].settings
@@ -74,7 +75,8 @@ def validate(launch: Launch, paths: tuple[Path, ...], as_json: bool) -> None:
             problems[path] = validate_skill(path, limit)
             continue
         snapshot = scan([Place(path)], limit)
-        problems |= {skill.path: validate_skill(skill.path, limit) for skill in snapshot.skills.values()}
+        files = (skill.path for skill in snapshot.skills.values() if skill.kind == "skill")
+        problems |= {file: validate_skill(file, limit) for file in files}
         problems |= {each.path: [each.problem] for each in snapshot.skipped}
     if not problems:
         raise SetupError(f"There is no SKILL.md in {', '.join(map(str, paths or WORKSPACE_FOLDERS))}.")
@@ -91,13 +93,13 @@ def validate(launch: Launch, paths: tuple[Path, ...], as_json: bool) -> None:
 
 def _rows(launch: Launch, snapshot: Snapshot) -> dict[Path, Row]:
     rows: dict[Path, Row] = {}
-    for skill in snapshot.skills.values():
+    for skill in (*snapshot.skills.values(), *snapshot.agents.values()):
         rules = approval_rules(skill)
-        grants = bool(rules) and may_grant(skill, snapshot.places[skill.name], launch.host, launch.workspace)
-        untrusted = ["Its allowed-tools do not count until `harness trust` covers it."] * (bool(rules) and not grants)
+        grants = bool(rules) and snapshot.is_trusted(skill, launch.host, launch.workspace)
         rows[skill.path] = {
             **{"name": skill.name, "description": skill.description, "path": str(skill.path), "status": "loaded"},
-            "problems": [*skill.problems, *untrusted],
+            "kind": skill.kind,
+            "problems": [*skill.problems, *remarks(skill, snapshot, launch.host, launch.workspace)],
             **{key: getattr(skill, key) for key in ("shown_to_model", "user_invocable", "allowed_tools")},
             "grants": rules if grants else [],
         }
@@ -110,18 +112,27 @@ def _rows(launch: Launch, snapshot: Snapshot) -> dict[Path, Row]:
 
 def _print(launch: Launch, rows: list[Row], empty: str) -> None:
     loaded = [row for row in rows if row["status"] == "loaded"]
-    cells = [(shorten(row["name"], 40), _short(Path(row["path"]).parent.parent, launch.workspace)) for row in loaded]
+    cells = [(shorten(row["name"], 40), row["kind"], _short(_place_of(row), launch.workspace)) for row in loaded]
     used = sum(max(map(len, column)) + 2 for column in zip(*cells, strict=True))
     width = max(shutil.get_terminal_size((160, 24)).columns - used - 1, 40)
     table = (
-        (name, shorten(row["description"], width), place) for (name, place), row in zip(cells, loaded, strict=True)
+        (name, kind, shorten(row["description"], width), place)
+        for (name, kind, place), row in zip(cells, loaded, strict=True)
     )
-    print_table(["skill", "description", "in"], table, empty=empty)
+    print_table(["name", "kind", "description", "in"], table, empty=empty)
     for status, title in (("loaded", "Loaded, with remarks:"), ("skipped", "Skipped:")):
         if troubled := [row for row in rows if row["status"] == status and row["problems"]]:
             say(f"\n{title}")
+            by_problem: dict[str, list[Path]] = {}
             for row in troubled:
-                say(f"  {_short(Path(row['path']), launch.workspace)}: {' '.join(row['problems'])}")
+                by_problem.setdefault(" ".join(row["problems"]), []).append(Path(row["path"]))
+            for problem, paths in by_problem.items():
+                more = f" and {len(paths) - 3:,} more (--json has all)" if paths[3:] else ""
+                say(f"  {', '.join(_short(path, launch.workspace) for path in paths[:3])}{more}: {problem}")
+
+
+def _place_of(row: Row) -> Path:
+    return Path(row["path"]).parents[1 if row["kind"] == "skill" else 0]
 
 
 def _short(path: Path, here: Path) -> str:
@@ -154,7 +165,8 @@ def _watch(launch: Launch, catalog: Catalog, as_json: bool) -> None:
 def _changes(launch: Launch, before: Snapshot, after: Snapshot) -> Iterator[tuple[str, Row]]:
     old, new = _rows(launch, before), _rows(launch, after)
     was, now = ({each.path for each in snapshot.skipped if each.is_fault} for snapshot in (before, after))
-    edited = {skill.path for name, skill in after.skills.items() if before.skills.get(name) is not skill}
+    unchanged = {*before.skills.values(), *before.agents.values()}
+    edited = {skill.path for skill in (*after.skills.values(), *after.agents.values()) if skill not in unchanged}
     yield from (("removed", row) for path, row in old.items() if path not in new)
     for path, row in new.items():
         if row != old.get(path) or path in edited:

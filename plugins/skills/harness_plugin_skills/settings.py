@@ -10,9 +10,12 @@ from harness_host import Flag, HostView, Options, SetupError
 from harness_host.skills import SHIPPED, Place
 
 WORKSPACE_FOLDERS = ("skills", ".agents/skills", ".claude/skills")
+DOT_FOLDERS = (".agents", ".claude")  # in the workspace and in the user's home, each with commands/ and agents/
 
 
 class Settings(Options):
+    """The `[plugins.skills]` table."""
+
     directories: Annotated[list[Path], Flag("--skills", "DIR")] = Field(
         default=[], description="A folder of skills, which comes before all others."
     )
@@ -25,7 +28,7 @@ class Settings(Options):
 
 
 def places(settings: Settings, host: HostView, workspace: Path | None, *, lean: bool = False) -> list[Place]:
-    """Where skills are looked for, first wins. Without a workspace, only where the caller or a plugin says."""
+    """Where to look, in order. Without a workspace, only where the caller or a plugin of ours says."""
     named = [(workspace or Path.cwd()) / folder.expanduser() for folder in settings.directories]
     for folder in named:
         if folder.is_file():
@@ -33,21 +36,30 @@ def places(settings: Settings, host: HostView, workspace: Path | None, *, lean: 
     found = [Place(folder) for folder in named]
     if workspace:
         within = None if host.trust(workspace).covers_workspace() else workspace
-        own = [Path.home() / ".agents" / "skills", host.home / "skills"]
-        found += (Place(workspace / folder, within) for folder in WORKSPACE_FOLDERS)
-        found += map(Place, own)
+        found += (Place(workspace / folder, within, label="project") for folder in WORKSPACE_FOLDERS)
+        found += (each for top in DOT_FOLDERS for each in _commands_and_agents(workspace / top, "project", within))
+        for top in (Path.home() / ".agents", host.home, Path.home() / ".claude"):
+            found += [Place(top / "skills", label="user"), *_commands_and_agents(top, "user")]
+        found += (Place(root, holds="plugin") for root in host.collect("skills_plugin_directories"))
     # Installed files seldom change, and watching them would cost every run the import of watchdog.
     installed = [
-        Place(folder, watched=not folder.is_relative_to(sys.prefix))
+        Place(folder, watched=not folder.is_relative_to(sys.prefix), label=folder.parent.name)
         for folder in host.collect("harness_skill_directories")
     ]
     if workspace and settings.shipped:
-        installed.append(Place(SHIPPED, watched=False))
+        installed.append(Place(SHIPPED, watched=False, replaceable=True))
     if not lean:  # a list of skills that nobody chose for the task distracts a small model from it
         found += installed
     # A folder that is both the user's and the workspace's is scanned once, as the user's.
     unbounded = {place.path for place in found if not place.within}
     first: dict[Path, Place] = {}
     for place in found:
-        first.setdefault(place.path, Place(place.path) if place.within and place.path in unbounded else place)
+        first.setdefault(place.path, place._replace(within=None) if place.path in unbounded else place)
     return list(first.values())
+
+
+def _commands_and_agents(top: Path, label: str, within: Path | None = None) -> list[Place]:
+    return [
+        Place(top / "commands", within, holds="command", label=label),
+        Place(top / "agents", within, holds="agent", label=label),
+    ]

@@ -1,8 +1,6 @@
 """What the model reads of the catalog and of a skill."""
 
-import re
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 
 from harness_host import shorten
@@ -51,32 +49,13 @@ def changes(before: Snapshot, after: Snapshot, room: int) -> str:
     return "\n".join(["Skills have changed:", *kept]) if lines else ""
 
 
-def instructions(skill: Skill, arguments: str, room: int) -> str:
-    body = with_arguments(skill.body, arguments) or skill.description
+def instructions(skill: Skill, body: str, request: str, room: int) -> str:
+    """The skill as the model is given it. `body` has its placeholders filled, and `request` is what none took."""
     if len(body) > room:
         rest = f'load_skill(name="{skill.name}", path="{skill.path.name}", offset={room})'
         body = f"{body[:room]}\n[Cut to fit your window. Read on with {rest}.]"
-    request = f"\n\nThe user's request: {arguments}" if arguments and "$ARGUMENTS" not in skill.body else ""
-    return f"Skill {skill.name} (its files are in {skill.folder}):\n\n{body}{request}"
-
-
-def with_arguments(body: str, arguments: str) -> str:
-    """`$ARGUMENTS` is all of them, and `$ARGUMENTS[0]` the first. A skill that the model loads has none."""
-    if not arguments:
-        return re.sub(r"\$ARGUMENTS(\[\d{1,3}\])?", "(what the user asked for)", body)
-    try:
-        words: Sequence[str] = shlex.split(arguments[:10_000])
-    except ValueError:  # an apostrophe
-        words = arguments.split()
-    uses = 0
-
-    def value(match: re.Match[str]) -> str:
-        nonlocal uses
-        text = "".join(words[int(match[1]) :][:1]) if match[1] else arguments
-        uses += len(text)
-        return text if uses <= max(len(arguments), 100_000) else "(the same arguments)"
-
-    return re.sub(r"\$ARGUMENTS(?:\[(\d{1,3})\])?", value, body)
+    where = f" (its files are in {skill.folder})" if skill.kind == "skill" else ""
+    return f"Skill {skill.name}{where}:\n\n{body}" + (f"\n\nThe user's request: {request}" if request else "")
 
 
 def _fitting(lines: Iterable[str], room: int) -> list[str]:

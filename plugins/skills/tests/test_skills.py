@@ -9,9 +9,9 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness_plugin_skills.grants import approval_rules
+from harness_plugin_skills.loading import approval_rules
+from harness_plugin_skills.placeholders import Template
 from harness_plugin_skills.search import search
-from harness_plugin_skills.wording import with_arguments
 
 from harness_host import Command, ContextProvider, hookimpl, to_json, tool
 from harness_host.skills import parse_skill
@@ -261,6 +261,9 @@ def test_a_user_starts_a_skill_by_name_and_the_switches_hold(harness):
 
 
 def test_arguments_stay_text_and_cannot_multiply():
+    def with_arguments(body, arguments):
+        return Template(skill("tea", body=body), arguments, None).filled([])
+
     assert with_arguments("$ARGUMENTS[1], $ARGUMENTS[5]|$ARGUMENTS", r'\1 "a b"') == r'a b, |\1 "a b"'
     assert len(with_arguments("$ARGUMENTS " * 10_000, "x" * 100_000)) < 400_000
 
@@ -319,7 +322,7 @@ def test_allowed_tools_count_only_from_the_users_own_or_a_trusted_file(harness):
         run.assert_model_saw("Boil water.")
         return [event.data["rule"] for event in run.result.state.events["granted"]]
 
-    extra = "allowed-tools: Bash(date) WebFetch\n"
+    extra = "allowed-tools: Bash(date) WebSearch\n"
     for folder in (harness.home / "skills/own", harness.workspace / "skills/cloned", harness.workspace / "more/named"):
         put(folder, extra=extra)
     assert (granted("own"), granted("cloned"), granted("named", directories=["more"])) == (["shell(date)"], [], [])

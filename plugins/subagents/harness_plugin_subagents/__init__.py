@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from copy import copy
 
 from harness_host import ContextProvider, Middleware, OrchestrationResult, Rule, Session, Tool, hookimpl
+from harness_plugin_subagents import files
 from harness_plugin_subagents.reports import background_agents, has_ended, send_news, untold
 from harness_plugin_subagents.roster import Roster
 from harness_plugin_subagents.settings import Profile, Settings
@@ -13,30 +14,40 @@ __all__ = ["Profile", "Settings"]
 
 
 class Subagents(ContextProvider):
+    """Offers the two tools, lists the agents that files define, and passes on the children's answers."""
+
     name = "subagents"
 
     def __init__(self, settings: Settings) -> None:
         self._roster = Roster(settings)
-        self._tools = [StartAgent(self._roster), copy(manage_agents)]
-        for each in self._tools:
-            each.lean = bool(settings.agents)  # agents that the user has named are offered to any model
+        self._has_named = bool(settings.agents)
+        self._tools = {lean: [StartAgent(self._roster), copy(manage_agents)] for lean in (False, True)}
+        for lean, tools in self._tools.items():
+            for each in tools:
+                each.lean = lean
 
     def before_answer(self, session: Session) -> None:
         send_news(session)
 
     def tools(self, session: Session) -> Iterable[Tool]:
         may_spawn = len(session.lineage) <= session.limits.child_depth
-        return self._tools if self._roster.agents and may_spawn else ()
+        if not (may_spawn and (self._roster.agents or files.profiles(session))):
+            return ()
+        # Agents that the user has named are offered to any model.
+        return self._tools[session.lean and (self._has_named or bool(files.profiles(session)))]
 
     def rules(self, session: Session) -> Iterable[Rule]:
         if not session.parent:
             self._roster.check(session)  # the first moment at which the parent's tools are known
         return [background_agents] if StartAgent.name in session.tools else ()
 
-    def note(self, session: Session) -> str | None:
+    async def note(self, session: Session) -> str | None:
         # News goes as a message: unlike a note, that is never repeated and outlasts a compaction.
         send_news(session)
-        return None
+        if StartAgent.name not in session.tools:
+            return None
+        was_told = f"{self.name}:" in session.state.conversation.notes
+        return await files.listing(session) or ("The agents listed earlier are gone." if was_told else None)
 
     def status(self, session: Session) -> str | None:
         running = sum(not has_ended(report) for report in session.state.children.values())

@@ -9,6 +9,8 @@ Report = Mapping[str, Any]
 
 
 class Started(TypedDict):
+    """This plugin started the child's turn that has this key."""
+
     key: str
 
 

@@ -1,7 +1,7 @@
 """Builds the agent for a child session. One made from a profile has no tool that its parent lacks."""
 
 import copy
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from harness_host import (
@@ -9,6 +9,7 @@ from harness_host import (
     ContextProvider,
     HarnessAgent,
     HostView,
+    PlannedCall,
     ReActAgent,
     Rule,
     Session,
@@ -16,6 +17,7 @@ from harness_host import (
     Tool,
     suggest,
 )
+from harness_plugin_subagents.files import FileProfile, profiles
 from harness_plugin_subagents.settings import GENERAL, Profile, Settings
 
 _ROLE = (
@@ -25,17 +27,25 @@ _ROLE = (
 
 
 class Roster:
+    """The agents that a model can start: those in the settings, and those in `agents/*.md`."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         general = {GENERAL: Profile(description="has your tools")} if settings.general else {}
         self.agents: dict[str, Profile | BaseAgent] = {**general, **settings.agents}
 
+    def offered(self, session: Session) -> dict[str, Profile | BaseAgent]:
+        """Every agent, as the files now are. The settings keep a name that a file has too."""
+        return {**profiles(session), **self.agents}
+
     def timeout(self, name: str) -> float:
+        """The seconds that the agent has for each task."""
         entry = self.agents.get(name)
         return (entry.timeout if isinstance(entry, Profile) else None) or self._settings.timeout
 
     def build(self, name: str, parent: Session) -> BaseAgent:
-        if not (entry := self.agents.get(name)):
+        """The agent for a child of `parent`."""
+        if not (entry := self.offered(parent).get(name)):
             return _Missing(name)
         agent = _Delegate(name, entry, parent) if isinstance(entry, Profile) else copy.copy(entry)
         agent.name, agent.max_steps = name, agent.max_steps or self._settings.max_steps
@@ -58,7 +68,8 @@ class Roster:
             if isinstance(entry, Profile):
                 if entry.model:
                     root.host.model(entry.model)
-                for tool in sorted(set(entry.tools or ()) - root.tools.keys()) if has_all_tools else ():
+                if has_all_tools and (missing := set(entry.tools or ()) - root.tools.keys()):
+                    tool = min(missing)
                     raise SetupError(
                         f"plugins.subagents.agents.{name} has no tool {tool!r}. {suggest(tool, root.tools)}"
                     )
@@ -80,10 +91,12 @@ class _Delegate(ReActAgent):
     def __init__(self, name: str, profile: Profile, parent: Session) -> None:
         super().__init__(name, model=profile.model, max_steps=profile.max_steps, description=profile.description)
         self._profile, self._like = profile, parent.agent
-        self._allowed = {tool for tool in parent.tools if profile.tools is None or tool in profile.tools}
+        self._allowed = set(filter(profile.allows, parent.tools))
+        self.rules = [*profile.rules()] if isinstance(profile, FileProfile) else []
         self.fallback_names = self._like.fallback_names
         inherited = (each for each in parent.providers if each.inherited)
-        self.providers = [each if profile.tools is None else _Narrowed(each, self._allowed) for each in inherited]
+        has_all = profile.tools is None and self._allowed == parent.tools.keys()
+        self.providers = [each if has_all else _Narrowed(each, self._allowed) for each in inherited]
 
     def choose_tools(self, session: Session) -> list[Tool]:
         # Paging through its own results gives an agent no new power.
@@ -121,6 +134,9 @@ class _Narrowed(ContextProvider):
     def instructions(self, session: Session) -> Any:
         return self._inner.instructions(session) if self._speaks else None
 
+    def calls(self, session: Session) -> Sequence[PlannedCall]:
+        return self._inner.calls(session)
+
     def before_answer(self, session: Session) -> None:
         self._inner.before_answer(session)
 
@@ -132,4 +148,4 @@ class _Missing(BaseAgent):
     """Stands for an agent that a resumed session began with, so that the child fails like any other."""
 
     def choose_model(self, host: HostView) -> None:
-        raise SetupError(f"The agent {self.name} is no longer in the settings.")
+        raise SetupError(f"The agent {self.name} is no longer in the settings or in a file.")

@@ -11,12 +11,18 @@ GENERAL = "general"
 
 
 class Profile(Options):
+    """A named agent that is like its parent, as far as these keys allow."""
+
     description: str = Field(min_length=1, description="Tells the parent what the agent is for.")
     instructions: str = Field(default="", description="Added to the parent's instructions.")
     tools: list[str] | None = Field(default=None, description="The parent's tools that it gets; by default, all.")
     model: str | None = Field(default=None, description="A model's spec; by default, the parent's model.")
     max_steps: int | None = Field(default=None, ge=1, description="Its own steps for each task.")
     timeout: float | None = Field(default=None, gt=0, description="Its seconds for each task.")
+
+    def allows(self, tool: str) -> bool:
+        """Whether the agent gets that tool of its parent's."""
+        return self.tools is None or tool in self.tools
 
 
 def _unless_agent(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -32,6 +38,8 @@ _Named = Annotated[
 
 
 class Settings(Options):
+    """The `[plugins.subagents]` table."""
+
     agents: dict[str, _Named] = Field(
         default={}, description="Named agents: tables in a file; in Python also agent objects, or a list of those."
     )

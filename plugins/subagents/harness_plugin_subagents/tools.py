@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from harness_host import Session, Tool, ToolError, ToolResult, shorten, suggest, tool
+from harness_plugin_subagents.files import known_name
 from harness_plugin_subagents.reports import (
     STARTED,
     Report,
@@ -24,6 +25,8 @@ from harness_plugin_subagents.settings import GENERAL
 
 
 class StartAgent(Tool):
+    """Starts a background agent, or gives one that has ended a new task."""
+
     name, effects = "start_agent", ()
 
     def __init__(self, roster: Roster) -> None:
@@ -32,11 +35,10 @@ class StartAgent(Tool):
             "Give a self-contained task to a background agent, which cannot see this conversation. "
             "With id, continue an agent that has ended."
         )
-        self.input_schema = {"task": str, "id": str | None}
-        if roster.agents.keys() != {GENERAL}:
+        self.input_schema = {"task": str, "id": str | None, "agent": str | None}  # a file may name one at any time
+        if roster.agents.keys() - {GENERAL}:
             lines = (f"\n- {name}: {each.description}".removesuffix(": ") for name, each in roster.agents.items())
             self.description += f" The agents:{''.join(lines)}"
-            self.input_schema["agent"] = str | None
 
     async def execute(self, session: Session, task: str, agent: str | None = None, id: str | None = None) -> ToolResult:
         key, roster = session.call.key, self._roster
@@ -50,9 +52,9 @@ class StartAgent(Tool):
             and not has_ended(earlier)
         ):
             raise ToolError(f"Agent {short_id(earlier)} has not ended. Wait for it, or cancel it.")
-        name = earlier["agent"] if earlier else agent or GENERAL
-        if name not in roster.agents:
-            raise ToolError(f"There is no agent {name!r}. {suggest(name, roster.agents)}")
+        name = earlier["agent"] if earlier else known_name(agent or GENERAL, roster.offered(session), session)
+        if name not in (offered := roster.offered(session)):
+            raise ToolError(f"There is no agent {name!r}. {suggest(name, offered)}")
         # An answer that the model has not seen would be lost under the new turn's.
         unseen = [each for each in untold(session) if earlier and each["key"] == earlier["key"] != key]
         child = await session.spawn(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import BeforeValidator, Field, StringConstraints
 from typing_extensions import TypedDict
@@ -11,6 +11,7 @@ from harness_host import (
     Check,
     Command,
     ContextProvider,
+    EventType,
     Fail,
     Options,
     Rule,
@@ -24,11 +25,12 @@ from harness_host import (
     rule,
 )
 
-UPDATED = "todo.updated"
 _MARKS = {"pending": "[ ]", "in_progress": "[~]", "done": "[x]"}
 
 
 class Settings(Options):
+    """The `[plugins.todo]` table."""
+
     max_items: int = Field(default=100, ge=1, description="The longest list.")
 
 
@@ -39,8 +41,29 @@ def _status(given: object) -> object:
 
 
 class Todo(TypedDict):
+    """One item of the list."""
+
     title: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
     status: Annotated[Literal["pending", "in_progress", "done"], BeforeValidator(_status)]
+
+
+class Updated(TypedDict):
+    """The model replaced its list."""
+
+    todos: list[Todo]
+    dropped: list[str]  # the titles of open items that the new list lacks
+    turn: int
+    notice: NotRequired[str]  # for the user, if any was dropped
+
+
+class _ModeChanged(TypedDict):
+    """The part of the mode plugin's documented event that matters here."""
+
+    mode: str
+
+
+UPDATED = EventType[Updated]("todo.updated")
+_MODE_CHANGED = EventType[_ModeChanged]("mode.changed")
 
 
 def _todos(session: Session) -> Sequence[Todo]:
@@ -57,6 +80,8 @@ def _listed(todos: Iterable[Todo]) -> str:
 
 
 class WriteTodos(Tool):
+    """Replaces the list."""
+
     name, effects, lean = "write_todos", (), False
     description = "Replace your todo list, for work of several steps. You cannot finish while an item is open."
 
@@ -76,7 +101,10 @@ class WriteTodos(Tool):
             raise ToolError(f"The list may have {self._most} items (plugins.todo.max_items). Merge some.")
         todos = [Todo(title=" ".join(todo["title"].split()), status=todo["status"]) for todo in todos]
         dropped = _missing(_open(_todos(session)), todos)
-        session.append(UPDATED, {"todos": todos, "dropped": dropped, "turn": session.state.turn})
+        update = Updated(todos=todos, dropped=dropped, turn=session.state.turn)
+        if dropped:
+            update["notice"] = f"Dropped from the todo list while open: {'; '.join(dropped)}."
+        session.append(UPDATED, update)
         said = f"Saved: {len(_open(todos))} open of {len(todos)}."
         return f"{said} Dropped while open, which the user will see: {'; '.join(dropped)}." if dropped else said
 
@@ -109,7 +137,7 @@ async def nothing_is_open(check: Check, session: Session) -> list[Verdict]:
         verdicts.append(Warn(f"Dropped without being done: {'; '.join(dropped)}."))
     if titles := "; ".join(_open(_todos(session))):
         # In plan mode the open items are the plan, and nothing could be done about them.
-        if any(event.data["mode"] == "plan" for event in session.root.events("mode.changed")[-1:]):
+        if any(event.data["mode"] == "plan" for event in session.root.events(_MODE_CHANGED)[-1:]):
             verdicts.append(Warn(f"Planned, and not yet done: {titles}."))
         else:
             verdicts.append(Fail(f"Still open: {titles}. Do them and mark them done, or drop them and say why."))
@@ -117,6 +145,8 @@ async def nothing_is_open(check: Check, session: Session) -> list[Verdict]:
 
 
 class TodoList(ContextProvider):
+    """Offers the tool and its rule, and keeps the list before the model and the user."""
+
     name = "todo"
 
     def __init__(self, settings: Settings) -> None:

@@ -6,7 +6,7 @@ import random
 import pytest
 from pydantic import BaseModel
 
-from harness_host import Fail, TextModel, rule, tool
+from harness_host import Fail, Message, ModelReply, TextModel, Usage, rule, tool
 from harness_host.core.loop.written_calls import written_calls
 from harness_host.testing import call
 
@@ -34,6 +34,8 @@ def look():
         f"```\r\n[{CALL}]\r\n```\r\n",
         f"<tool_call>\n{CALL}\n</tool_call>",
         f"<tool_call>{CALL}",
+        f'{{"tool_call": {CALL}}}',
+        CALL.replace('"look"', '"functions.look", "index": 0'),
         f"[TOOL_CALLS][{CALL}]",
         f"<|python_tag|>{CALL}<|eom_id|>",
         f'{{"tool_calls": [{{"id": "1", "type": "function", "function": {CALL}}}]}}',
@@ -86,6 +88,17 @@ def test_a_function_that_returns_text_may_write_calls_so_too(harness, look):
         "Reading.\n<tool_call>\nlook(path='a.txt')\n</tool_call>",
         'Reading.\n<tool_call>{"name": "look"}</tool_call>',
         f"Reading. {CALL}}}",
+        '{"tool": "look", "path": "a.txt"}',
+        '```json\n{"name": "look"}\n```',
+        '{"tool": "look", "args": {"path": "a.txt",}}',
+        'Reading.<|tool_call_begin|>functions.look:0<|tool_call_argument_begin|>{"path": "a.txt"}<|tool_call_end|>',
+        '<｜tool▁call▁begin｜>function<｜tool▁sep｜>look\n```json\n{"path": "a.txt"}\n```<｜tool▁call▁end｜>',
+        '<｜DSML｜invoke name="look">\n<｜DSML｜parameter name="path">a.txt</｜DSML｜parameter>\n</｜DSML｜invoke>',
+        '<|channel|>commentary to=functions.look <|constrain|>json<|message|>{"path": "a.txt"}',
+        "Reading.\n<look>\n<path>a.txt</path>\n</look>",
+        'Thought: read it.\nAction: look\nAction Input: {"path": "a.txt"}',
+        '[look(path="a.txt")]',
+        "Reading.\n```tool_code\nprint(look(path='a.txt'))\n```",
     ],
 )
 def test_a_malformed_call_is_asked_for_again(harness, look, text):
@@ -102,6 +115,10 @@ def test_a_malformed_call_is_asked_for_again(harness, look, text):
         f"It wrote `<tool_call>{CALL}</tool_call>`",
         f"The log says:\n> {CALL}",
         "Qwen wraps calls in <tool_call> and </tool_call>",
+        "To use look, Qwen writes <tool_call> and then look and then </tool_call>",
+        'Call it as look(path="a.txt")',
+        '{"tool": "look", "why": "It reads files."}',
+        "It has:\n```xml\n<look>a</look>\n```\nand ends in </html>",
         "<tool_call> is the tag that Qwen uses.",
         f"This one is broken: {CALL[:-1]}, as it lacks a brace.",
         CALL.replace("look", "Ann"),
@@ -118,7 +135,9 @@ def test_an_answer_that_only_discusses_calls_or_tags_is_left_alone(harness, look
     assert (harness.run([text], tools=[look]).result.answer, look.seen) == (text, [])
 
 
-@pytest.mark.parametrize("thought", ["<think>Is it {4}?</think>\n\n", "Add them.\n</think>\n\n", f"{CALL}</think>"])
+@pytest.mark.parametrize(
+    "thought", ["<think>Is it {4}?</think>\n\n", "Add them.\n</think>\n\n", f"{CALL}</think>", 'A 5" gap.</think>\n\n']
+)
 def test_reasoning_is_not_part_of_the_answer(harness, look, thought):
     assert (harness.run([f"{thought}Four."], tools=[look]).result.answer, look.seen) == ("Four.", [])
 
@@ -126,7 +145,7 @@ def test_reasoning_is_not_part_of_the_answer(harness, look, thought):
 def test_any_text_is_read_without_an_error_and_yields_only_offered_tools():
     pieces = [CALL, CALL[:20], "<tool_call>", "</tool_call>", "<function=x>", "</function>", "```", "\n", "`", "[{'"]
     for seed in range(2000):
-        written = written_calls("".join(random.Random(seed).choices(pieces, k=seed % 7)), {"look"})
+        written = written_calls("".join(random.Random(seed).choices(pieces, k=seed % 7)), {"look": ["path"]})
 
         assert not written or all(each.name == "look" for each in written.calls)
 
@@ -148,3 +167,36 @@ def test_json_text_is_decoded_only_where_the_schema_takes_no_text(harness):
     harness.run([call("post", card=card, more=[card], note="{}", either="{}"), "Done."], tools=[post])
 
     assert got == [(Card(to="[1]", tags=["a"]), [Card(to="[1]", tags=["a"])], "{}", "{}")]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [{"force": "True"}, {"force": "yes"}, {"force": 1}, {"cents": "500.0"}, {"cents": "+500"}],
+)
+def test_a_rule_sees_the_value_that_the_tool_gets(harness, sent):
+    shown, got = [], []
+
+    @tool(effects=[])
+    def pay(cents: int | None = 0, force: bool = False):
+        """Pay."""
+        got.append({"cents": cents, "force": force})
+
+    watch = rule(name="watch", on="tool_call")(lambda check: shown.append(check.arguments))
+    harness.run([call("pay", **sent), "Done."], tools=[pay], rules=[watch])
+
+    assert repr(shown) == repr([{key: got[0][key] for key in sent}])
+
+
+def test_a_structured_answer_may_name_a_tool(harness, look):
+    class Choice(BaseModel):
+        name: str
+
+    assert (
+        harness.run(['{"name": "look"}'], tools=[look], output_type=Choice).assert_completed().result.total_steps == 1
+    )
+
+
+def test_input_that_a_service_does_not_count_is_estimated(harness):
+    usage = harness.run([ModelReply(Message("assistant", "Done."), Usage(0, 7))], "x" * 4000).result.usage
+
+    assert usage.input_tokens > 1000 and usage.output_tokens == 7

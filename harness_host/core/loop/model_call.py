@@ -152,8 +152,13 @@ async def _count_down(run: Run, seconds: float, is_step: bool) -> None:
 
 
 def _usage(request: ModelRequest, reply: ModelReply) -> Usage:
-    """Budgets must hold even if the service reports nothing."""
-    return reply.usage if reply.usage.total_tokens or reply.usage.cost else estimated_usage(request, reply.message)
+    """Budgets must hold even if the service reports nothing, or leaves out the input."""
+    usage = reply.usage
+    if usage.input_tokens:
+        return usage
+    estimate = estimated_usage(request, reply.message)
+    output_tokens = usage.output_tokens or estimate.output_tokens
+    return replace(usage, input_tokens=estimate.input_tokens, output_tokens=output_tokens)
 
 
 async def _charge_ancestors(run: Run, usage: Usage, steps: int) -> None:

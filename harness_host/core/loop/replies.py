@@ -1,17 +1,25 @@
-"""Mends what any model's reply may have: reasoning or calls in its text, and arguments that are JSON text."""
+"""Mends what any model's reply may have: reasoning or calls in its text, and arguments of the wrong type."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from types import NoneType
 from typing import Any
+
+from pydantic_core import SchemaValidator, core_schema
 
 from harness_host.core.loop.written_calls import written_calls
 from harness_host.core.spec.messages import ModelReply, ModelRequest, ToolCall
-from harness_host.core.util.text import from_json
+from harness_host.core.util.text import from_json, json_values
 
 _MALFORMED = "Your reply looks like a tool call, but it could not be read, so nothing was run. Make the call again."
-_JSON_TYPES = {dict: "object", list: "array", bool: "boolean", int: "integer", float: "number"}
+_JSON_TYPES = {dict: "object", list: "array", bool: "boolean", int: "integer", float: "number", NoneType: "null"}
+_SCALARS = {
+    "integer": SchemaValidator(core_schema.int_schema()),
+    "number": SchemaValidator(core_schema.float_schema(allow_inf_nan=False)),
+    "boolean": SchemaValidator(core_schema.bool_schema()),
+}
 _DEEPEST = 8  # levels of a schema that are followed; a `$ref` can lead in a circle
 
 
@@ -21,24 +29,30 @@ def mended(request: ModelRequest, reply: ModelReply) -> ModelReply:
     if reply.data is not None:  # the provider has read the answer itself
         return reply
     text = _without_reasoning(text)
-    if not calls and _may_hold_calls(request, reply) and (written := written_calls(text, _names(request))):
+    if not calls and _may_hold_calls(request, reply, text) and (written := written_calls(text, _parameters(request))):
         text, calls = written.text, written.calls
         reply = replace(reply, stop="end" if calls else "unreadable", problem=None if calls else _MALFORMED)
     calls = tuple(_with_decoded_arguments(call, request) for call in calls)
-    if (text, calls) == (reply.message.text, reply.message.calls):
+    if not calls and text == reply.message.text:
         return reply
     return replace(reply, message=replace(reply.message, text=text, calls=calls))
 
 
-def _names(request: ModelRequest) -> set[str]:
-    return {tool.name for tool in request.tools}
+def _parameters(request: ModelRequest) -> dict[str, Collection[str]]:
+    return {tool.name: tool.parameters.get("properties", ()) for tool in request.tools}
 
 
-def _may_hold_calls(request: ModelRequest, reply: ModelReply) -> bool:
-    answer_keys = (request.output_schema or {}).get("properties", ())
-    answer_is_like_a_call = "arguments" in answer_keys or "parameters" in answer_keys
+def _may_hold_calls(request: ModelRequest, reply: ModelReply, text: str) -> bool:
     is_offered = bool(request.tools) and request.options.tool_choice != "none"
-    return is_offered and reply.stop in ("end", "unreadable") and not answer_is_like_a_call
+    return is_offered and reply.stop in ("end", "unreadable") and not _is_structured_answer(request, text)
+
+
+def _is_structured_answer(request: ModelRequest, text: str) -> bool:
+    """An answer's own schema may have keys such as `name` and `arguments`."""
+    keys = (request.output_schema or {}).get("properties")
+    if not keys or text.rstrip().endswith(">"):
+        return False
+    return any(isinstance(value, dict) and value.keys() <= keys.keys() for value in json_values(text))
 
 
 def _without_reasoning(text: str) -> str:
@@ -48,6 +62,8 @@ def _without_reasoning(text: str) -> str:
         return after.lstrip()
     if not tag or "<think>" in before or before.count("```") % 2:
         return text
+    if re.match(r" *\r?\n\s*\n", after):  # as chat templates end it
+        return after.lstrip()
     line = before.rpartition("\n")[2]
     is_in_quotes = line.count("`") % 2 or (line.count('"') - line.count('\\"')) % 2
     is_in_a_sentence = line.strip() and line.endswith((" ", "'", "(")) and not re.match(r" *\r?\n", after)
@@ -56,20 +72,17 @@ def _without_reasoning(text: str) -> str:
 
 def _with_decoded_arguments(call: ToolCall, request: ModelRequest) -> ToolCall:
     schema = next((tool.parameters for tool in request.tools if tool.name == call.name), None)
-    arguments = _decoded(call.arguments, schema, schema, _DEEPEST) if schema else call.arguments
-    return call if arguments == call.arguments else replace(call, arguments=arguments)
+    return replace(call, arguments=_decoded(call.arguments, schema, schema, _DEEPEST)) if schema else call
 
 
 def _decoded(value: Any, schema: Any, root: dict[str, Any], depth: int) -> Any:
-    """`value`, with JSON text parsed wherever the schema takes what the text holds, and takes no text."""
-    if not depth or not isinstance(value, str | dict | list):
+    """`value`, with each part that is not of its schema's type converted to it, where that can be done."""
+    if not depth or value is None:
         return value
     choices = list(_choices(schema, root, _DEEPEST))
     types = {kind for each in choices for kind in _types(each)}
-    if isinstance(value, str) and not types & {"string", "any"}:
-        with suppress(ValueError, RecursionError):
-            kind = _JSON_TYPES.get(type(parsed := from_json(value)))
-            value = parsed if kind in types or (kind == "integer" and "number" in types) else value
+    if not _is_of(value, types):
+        value = _converted(value, types)
     if isinstance(value, dict):
         known = [each["properties"] for each in choices if isinstance(each.get("properties"), dict)]
         return {
@@ -78,6 +91,22 @@ def _decoded(value: Any, schema: Any, root: dict[str, Any], depth: int) -> Any:
         }
     if isinstance(value, list) and (items := [each["items"] for each in choices if "items" in each]):
         return [_decoded(item, {"anyOf": items}, root, depth - 1) for item in value]
+    return value
+
+
+def _is_of(value: Any, types: set[str]) -> bool:
+    kind = _JSON_TYPES.get(type(value), "string")
+    return "any" in types or kind in types or (kind == "integer" and "number" in types)
+
+
+def _converted(value: Any, types: set[str]) -> Any:
+    """A tool's validation takes "True" or 1 for true, and "5_00" for 500. A rule must see what the tool will get."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value, str) and _is_of(parsed := from_json(value), types):
+            return parsed
+    for kind in filter(types.__contains__, _SCALARS):
+        with suppress(ValueError):
+            return _SCALARS[kind].validate_python(value)
     return value
 
 

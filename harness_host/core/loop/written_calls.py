@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from harness_host.core.spec.messages import ToolCall
 
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
-_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "action_input", "tool_input")
+_OTHER_KEYS = ("id", "call_id", "index", "type", "thought")
+_ENVELOPES = ("tool_calls", "tool_call", "function_call")
 _MOST_FAILURES = 1000  # each costs a pass over the text
 
 _WRAPPER = r"</?(?:\w+:)?(?:tool_calls?|function_calls?|tool_use|tools)>|\[TOOL_CALLS\]|<\|\w+\|>"
@@ -24,6 +26,14 @@ _PARAMETER = (
     r"\n?(.*?)\n?</(?:parameter|arg_value)>"
 )
 _BETWEEN_CALLS = rf"[\s,;]|{_WRAPPER}|```\w*|</function>|</invoke>"
+# Forms that are recognised and not read. TOOL stands for the name of an offered tool.
+_IN_OTHER_TAGS = (
+    r"<[^<>\n]{0,20}(?:tool.?(?:call|use|code)|function|invoke|\|channel\|)(?:\S|\s(?![a-z]+ )){0,100}?\bTOOL\b"
+    r"|^<TOOL(?:>| \w+=)|^Action: *TOOL\s+Action Input:"
+)
+_IN_PYTHON = r"(?:\A\s*\[|```tool_(?:code|call)\s+(?:print\()?(?:\w+\.)?)TOOL\((?:\w+ ?=|\))"
+
+Tools = Mapping[str, Collection[str]]  # the offered tools, each with the names of its parameters
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Written:
     calls: tuple[ToolCall, ...] = ()
 
 
-def written_calls(text: str, tools: Collection[str]) -> Written | None:
+def written_calls(text: str, tools: Tools) -> Written | None:
     """The calls that `text` ends in, or `None` if it is an answer. An answer may quote a call and go on."""
     calls: list[ToolCall] = []
     start = position = failures = 0
@@ -44,7 +54,7 @@ def written_calls(text: str, tools: Collection[str]) -> Written | None:
             continue
         if not (calls and _only_markup(text, position, opening.start())):
             calls, start = [], opening.start()
-        found, position = _read_tagged(text, opening) if opening["name"] else _read_json(text, opening.start())
+        found, position = _read_tagged(text, opening) if opening["name"] else _read_json(text, opening.start(), tools)
         is_tagged = bool(opening["name"]) or text[max(start - 40, 0) : start].rstrip().endswith("<tool_call>")
         if found is None and (is_tagged or _names_a_tool(text, opening.start(), tools)) and _ends_in_it(text, position):
             return Written(text)
@@ -55,7 +65,16 @@ def written_calls(text: str, tools: Collection[str]) -> Written | None:
         if calls and _only_markup(text, position, len(text), also=r'[}\]"]') and any(c.name in tools for c in calls):
             is_sound = _only_markup(text, position, len(text)) and all(c.name in tools and not c.problem for c in calls)
             return Written(_without_markup(text[:start]), tuple(calls)) if is_sound else Written(text)
-    return Written(text) if _is_set_in_tags(text) else None
+    return Written(text) if _is_set_in_tags(text) or _ends_in_another_form(text, tools) else None
+
+
+def _ends_in_another_form(text: str, tools: Tools) -> bool:
+    """Whether the reply ends in a call to an offered tool, in a model's own markup that is not read here."""
+    names, text = f"(?:{'|'.join(map(re.escape, tools))})", text.rstrip()
+    if text.endswith((")]", ")\n```")) and re.search(_IN_PYTHON.replace("TOOL", names), text):
+        return True
+    unquoted = re.sub(r"(?ms)^```(?!json).*?^```$|(?<!`)`[^`\n]+`|^>[^\n]*", " quoted ", text)
+    return unquoted.endswith((">", "}")) and bool(re.search(_IN_OTHER_TAGS.replace("TOOL", names), unquoted, re.M))
 
 
 def _is_set_in_tags(text: str) -> bool:
@@ -65,7 +84,7 @@ def _is_set_in_tags(text: str) -> bool:
     return bool(opens or (closes and re.search(r"(?m)^<(tool_call>|function=|invoke )", text)))
 
 
-def _read_json(text: str, start: int) -> tuple[list[ToolCall] | None, int]:
+def _read_json(text: str, start: int, tools: Tools) -> tuple[list[ToolCall] | None, int]:
     """The calls in the JSON value at `start`, or `None` if it is broken; and where reading ended."""
     try:
         value, end = _decode(text, start)
@@ -73,19 +92,25 @@ def _read_json(text: str, start: int) -> tuple[list[ToolCall] | None, int]:
         return None, max(error.pos, start + 1)
     except (ValueError, RecursionError):
         return None, len(text)
-    value = value.get("tool_calls", value) if isinstance(value, dict) else value
-    calls = [_as_call(each) for each in (value if isinstance(value, list) else [value])]
+    value = next((value[key] for key in _ENVELOPES if key in value), value) if isinstance(value, dict) else value
+    calls = [_as_call(each, tools) for each in (value if isinstance(value, list) else [value])]
     return [call for call in calls if call] if all(calls) else [], end
 
 
-def _as_call(value: Any) -> ToolCall | None:
+def _as_call(value: Any, tools: Tools) -> ToolCall | None:
     if isinstance(value, dict) and isinstance(value.get("function"), dict):
         value = value["function"]
-    if not isinstance(value, dict) or value.keys() - {*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "type", "thought"}:
-        return None  # such as a tool's definition, which has a description
+    if not isinstance(value, dict):
+        return None
     names, arguments = ([value[key] for key in keys if key in value] for keys in (_NAME_KEYS, _ARGUMENT_KEYS))
-    is_call = len(names) == len(arguments) == 1 and isinstance(names[0], str)
-    return ToolCall.parse(names[0], arguments[0]) if is_call else None
+    if not (names and isinstance(names[0], str)):
+        return None
+    name, others = names[0].removeprefix("functions."), value.keys() - {*_NAME_KEYS, *_ARGUMENT_KEYS, *_OTHER_KEYS}
+    if len(names) == len(arguments) == 1 and not others:
+        return ToolCall.parse(name, arguments[0])
+    if name in tools and all(key in tools[name] for key in others):
+        return ToolCall(name, {}, problem="Its arguments are missing, or stand beside its name.")
+    return None  # such as a tool's definition, which has a description
 
 
 def _read_tagged(text: str, opening: re.Match[str]) -> tuple[list[ToolCall] | None, int]:
@@ -107,8 +132,9 @@ def _decode(text: str, start: int) -> tuple[Any, int]:
     return json.JSONDecoder(strict=False, parse_constant=lambda _: None).raw_decode(text, start)
 
 
-def _names_a_tool(text: str, start: int, tools: Collection[str]) -> bool:
-    head = rf"[\[\s]*\{{\s*.name.\s*:\s*.([\w.-]+).\s*,?\s*.(?:{'|'.join(_ARGUMENT_KEYS)})\b"
+def _names_a_tool(text: str, start: int, tools: Tools) -> bool:
+    name_key, arguments_key = "|".join(_NAME_KEYS), "|".join(_ARGUMENT_KEYS)
+    head = rf"[\[\s]*\{{\s*.(?:{name_key}).\s*:\s*.([\w.-]+).\s*,?\s*.(?:{arguments_key})\b"
     named = re.compile(head).match(text, start)
     return bool(named and named[1] in tools)
 

@@ -81,6 +81,10 @@ class BridgedModel(Model):
             message = f"The reply did not end as it should (its finish reason is {response.finish_reason})."
             raise ModelError(Failure(self.name, message=message), ErrorCategory.UNKNOWN)
         said, usage = to_message(response, self._spec), _usage(response)
+        if (
+            response.finish_reason == "tool_call" and not said.calls
+        ):  # the server dropped a call that it could not parse
+            return ModelReply(said, usage, "unreadable", "Your tool call was malformed. Make the call again.")
         return ModelReply(said, usage, stop, model=response.model_name, id=response.provider_response_id)
 
     async def _stream(self, model: LibraryModel[Any], request: ModelRequest) -> ai.ModelResponse:

@@ -88,7 +88,7 @@ class Listing:
         if not _loaded.is_set():
             await in_thread(_tables)
         entry = self._entry(self._name) or self._entry(served_as)  # on Azure, the name is the deployment's
-        if not entry or not usage.total_tokens:
+        if not entry or not usage.input_tokens:  # a price for a part of the call would mislead
             return None
         from genai_prices import Usage as Quantities
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from harness_host import Message, ModelReply, ToolCall, Usage, as_text, to_json
 from harness_plugin_models import failures
-from harness_plugin_models.reading import Reader, Stop, count, joined
+from harness_plugin_models.reading import LOST_CALL, Reader, Stop, count, joined
 
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "tool_use", "stop_sequence"), "end"),
@@ -124,9 +124,8 @@ class ChatReader(Reader):
             for each in self._calls
             if each.name or any(each.arguments)
         )
-        if "malformed_function_call" in str(self.finish).lower():  # Gemini, sometimes after text
-            problem = "Your tool call was malformed, so nothing was run. Make the call again."
-            return ModelReply(Message("assistant", joined(self._text)), usage, "unreadable", problem)
+        if self.has_lost_its_call(calls):
+            return ModelReply(Message("assistant", joined(self._text)), usage, "unreadable", LOST_CALL)
         self.finish = str(self.finish).partition(":")[0]  # Gemini adds a detail, as in `content_filter: OTHER`
         stop = "refusal" if self._has_refused else self.stop(_STOPS)
         if stop == "end" and calls and self.reached_cap(usage.output_tokens):

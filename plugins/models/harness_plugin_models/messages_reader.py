@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from harness_host import Message, ModelReply, ToolCall, Usage, to_json
-from harness_plugin_models.reading import Reader, Stop, count, joined
+from harness_plugin_models.reading import LOST_CALL, Reader, Stop, count, joined
 from harness_plugin_models.transcript import Item
 
 CALL: Item = {"type": "tool_use"}  # stands, in the stored blocks, for the message's next call
@@ -94,6 +94,8 @@ class MessagesReader(Reader):
             stop = "length"
         elif stop == "end" and calls and _has_pending_search(kept):
             stop = "pause"  # the search runs once the results are in, and nothing else may come with those
+        elif self.has_lost_its_call(calls):
+            stop, problem = "unreadable", LOST_CALL
         elif stop == "unreadable":
             texts, calls, problem = [], [], "Your reply did not fit the tools' schemas, and was discarded. Try again."
         elif (

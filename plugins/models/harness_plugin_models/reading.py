@@ -1,6 +1,6 @@
 """What the readers of the three protocols' streams have in common."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from harness_host import ErrorCategory, Failure, ModelError, ModelReply, ModelRequest, ToolCall, shorten
@@ -9,6 +9,9 @@ from harness_plugin_models.endpoint import Endpoint
 
 Stop = Literal["end", "length", "pause", "refusal", "unreadable"]
 
+LOST_CALL = "Your tool call was malformed, so nothing was run. Make the call again."
+
+_ENDS_IN_CALLS = ("tool_calls", "tool_call", "function_call", "tool_use")
 _LONGEST_ID = 40  # the host replaces longer ones, which other services refuse
 
 
@@ -48,6 +51,11 @@ class Reader:
             return stop
         message = f"The service ended its reply with the reason {shorten(self.endpoint.scrub(str(self.finish)))!r}."
         raise ModelError(Failure(self.endpoint.provider, message=message), ErrorCategory.UNKNOWN)
+
+    def has_lost_its_call(self, calls: Sequence[ToolCall]) -> bool:
+        """A server that cannot parse a call may drop it. The text before it is then no answer."""
+        finish = str(self.finish).lower()
+        return "malformed_function_call" in finish or (finish in _ENDS_IN_CALLS and not calls)
 
     def call(self, name: str, arguments: Any, id: str, extra: Any = None) -> ToolCall:
         """A call, with what must go back to this model along with it. A long id may hold a signature."""

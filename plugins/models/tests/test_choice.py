@@ -282,3 +282,14 @@ def test_a_fallback_of_the_same_provider_stays_at_the_agents_address(wire):
 
     assert wire.agent("openai-chat:big", service, {"fallback": "openai-chat:small"}).run("Hi.").answer == "Here."
     assert service.bodies[-1]["model"] == "small"
+
+
+@pytest.mark.parametrize("usage", [{}, {"completion_tokens": 9}])
+def test_a_cost_budget_stops_a_run_whose_cost_cannot_be_known(wire, usage):
+    wire.harness.use("termination").configure(plugins={"termination": {"max_cost": 100}})
+    reply = wire.says("openai-chat", "", ADD)
+    reply[-2]["usage"] = usage
+
+    result = wire.agent("openai-chat:gpt-5.5", wire.serve(reply)).run("Go.")
+
+    assert result.reason == "budget" and "cannot be kept" in result.error

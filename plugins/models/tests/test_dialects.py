@@ -218,3 +218,12 @@ def test_the_size_at_which_a_price_rises_is_known(wire):
     agent = wire.agent("openai:gpt-6.2-sol", wire.serve(wire.says("openai", "Hi.")))
 
     assert agent.run("Hi.").success and agent.choose_model(agent.host).price_rises_above == 272_000
+
+
+@pytest.mark.parametrize(
+    ("provider", "ending", "in_calls"), [("openai-chat", "stop", "tool_calls"), ("anthropic", "end_turn", "tool_use")]
+)
+def test_the_text_before_a_call_that_the_server_dropped_is_no_answer(wire, provider, ending, in_calls):
+    dropped = json.loads(json.dumps(wire.says(provider, "Let me add.")).replace(f'"{ending}"', f'"{in_calls}"'))
+
+    assert wire.agent(f"{provider}:m", wire.serve(dropped, wire.says(provider, "Three."))).run("Go.").answer == "Three."

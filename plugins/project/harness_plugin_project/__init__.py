@@ -12,6 +12,8 @@ _GIT_STATE = Key[tuple[int, str]]("project.git")  # with the turn in which it wa
 
 
 class Settings(Options):
+    """The `[plugins.project]` table."""
+
     instruction_files: list[str] = Field(
         default=["AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"],
         description="In each folder, the first of these that exists is read.",
@@ -20,6 +22,8 @@ class Settings(Options):
 
 
 class Project(ContextProvider):
+    """Puts the instructions down to the workspace in the system prompt, and the rest in notes."""
+
     name, priority = "project", -10
 
     def __init__(self, settings: Settings) -> None:

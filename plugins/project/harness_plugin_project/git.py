@@ -4,10 +4,11 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness_host import counted, shorten
+from harness_host import counted
 
 _SECONDS = 3
 _FILES_LISTED = 10
+_LONGEST_LINE = 200
 
 
 def state_of(workspace: Path) -> str:
@@ -23,7 +24,8 @@ def state_of(workspace: Path) -> str:
     branch, *files = status
     lines = [f"Git, as this turn began: {branch.removeprefix('## ')}", *(f"Last commit: {each}" for each in commit)]
     lines.append(f"{counted(len(files), 'uncommitted path')}:" if files else "Nothing is uncommitted.")
-    return "\n".join(shorten(line, 200) for line in (*lines, *files[:_FILES_LISTED]))
+    # A file's leading space is kept: it tells an unstaged change from a staged one.
+    return "\n".join(line[:_LONGEST_LINE] for line in (*lines, *files[:_FILES_LISTED]))
 
 
 def _own_filters(workspace: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """Finds the instruction files that apply to a session."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -74,5 +75,7 @@ class Instructions:
 
 
 def _read(file: Path, most: int) -> str:
-    with file.open(encoding="utf-8-sig", errors="replace") as opened:
-        return opened.read(most).strip()
+    with file.open("rb") as opened:
+        content = opened.read(most)
+    # Windows PowerShell writes UTF-16.
+    return content.decode(json.detect_encoding(content), "replace").replace("\r\n", "\n").strip()

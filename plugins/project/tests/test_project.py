@@ -84,3 +84,14 @@ def test_reading_gits_state_starts_no_program_of_the_repository(harness):
         git(harness, "config", key, "touch started; cat")
     harness.run(["Done."]).assert_model_saw("M a.txt")
     assert not (harness.workspace / "started").exists()
+
+
+def test_a_file_in_utf_16_is_read(harness):
+    harness.write("AGENTS.md", "Use tabs.\r\nBe brief.".encode("utf-16"))
+    assert "Use tabs.\nBe brief." in harness.run(["Done."]).model.requests[0].system
+
+
+def test_an_unstaged_change_is_not_shown_as_staged(harness):
+    repository(harness)
+    harness.write("a.txt", "two\n")
+    assert any("\n M a.txt" in each.text for each in harness.run(["Done."]).model.requests[0].messages)

@@ -12,7 +12,8 @@ from harness_plugin_web.fetching import Page
 
 _HTML = ("text/html", "application/xhtml+xml")
 _TEXT = re.compile(r"text/.*|application/(.*\+)?(json|xml|javascript|yaml|toml)")
-_NOT_CONTENT = "head, script, style, template, svg, nav, [hidden], img[src^='data:']"
+# Not `head` itself: its end tag is optional, and without one this parser puts the body inside it.
+_NOT_CONTENT = "title, script, style, template, svg, nav, [hidden], img[src^='data:']"
 
 
 def as_markdown(page: Page) -> str:
@@ -24,12 +25,16 @@ def as_markdown(page: Page) -> str:
         return text
     soup = BeautifulSoup(text, "html.parser")
     title = soup.title.get_text(strip=True) if soup.title else ""
+    base = str(page.url)
+    if stated := soup.select_one("base[href]"):
+        with suppress(ValueError):
+            base = urljoin(base, str(stated["href"]))
     for element in soup.select(_NOT_CONTENT):
         element.extract()
     for attribute in ("href", "src"):
         for element in soup.select(f"[{attribute}]"):
             with suppress(ValueError):
-                element[attribute] = urljoin(str(page.url), str(element[attribute]))
+                element[attribute] = urljoin(base, str(element[attribute]))
     try:
         body = MarkdownConverter(heading_style=ATX, escape_underscores=False).convert_soup(soup)
     except RecursionError:

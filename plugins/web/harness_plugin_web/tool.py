@@ -3,9 +3,9 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from harness_host import Action, Key, Session, Tool, ToolError, in_thread
+from harness_host import Action, EventType, Key, Session, Tool, ToolError, in_thread
 from harness_plugin_web import addresses
 from harness_plugin_web.settings import Settings
 
@@ -14,7 +14,14 @@ if TYPE_CHECKING:
 
 PRIVATE_NETWORK = "private_network"
 
-_PRIVATE_HOSTS = Key[set[str]]("web.private_hosts")  # names that turned out to have a private address
+
+class PrivateHost(TypedDict):
+    """A name that turned out to have a private address. It is stored, since the approval may come after a resume."""
+
+    host: str
+
+
+_PRIVATE_HOST = EventType[PrivateHost]("web.private_host")
 _PAGES = Key[dict[str, str]]("web.pages")  # so that an offset counts in the text that the model began to read
 _PAGES_KEPT = 8
 
@@ -32,7 +39,9 @@ class WebFetch(Tool):
         # No name is looked up before approval, since a look-up can itself carry data out.
         url = addresses.parse(arguments["url"])
         host = addresses.host_of(url)
-        is_private = addresses.is_private(host) or host in session.local.get(_PRIVATE_HOSTS, ())
+        is_private = addresses.is_private(host) or any(
+            each.data["host"] == host for each in session.events(_PRIVATE_HOST)
+        )
         return Action(
             self.declared_effects,
             subjects=[host],
@@ -67,7 +76,7 @@ class WebFetch(Tool):
                     url, self._resolve, may_be_private=may_be_private, max_bytes=self._settings.max_bytes
                 )
         except fetching.PrivateAddress as address:
-            session.local.setdefault(_PRIVATE_HOSTS, set()).add(host)
+            session.append(_PRIVATE_HOST, PrivateHost(host=host))
             raise ToolError(f"{host} has the private address {address}. Call again to ask for approval.") from None
         except fetching.MovedAway as target:
             return f"The page has moved to {target}. Fetch that, if you trust it."

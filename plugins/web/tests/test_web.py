@@ -3,9 +3,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-
-from harness_host.testing import call
 from harness_plugin_web import Settings, WebFetch, addresses, fetching
+
+from harness_host import SessionClient
+from harness_host.testing import call
 
 HTML = {"Content-Type": "text/html"}
 PAGE = """<html><head><title>Tides</title><meta charset="gbk"><script>alert(1)</script></head>
@@ -127,3 +128,20 @@ def test_a_proxy_is_used(harness, site, public, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{site.server_port}")
     site.pages["http://docs.test/a"] = (200, {}, b"By proxy.")
     assert fetched(harness, "http://docs.test/a").said == ["By proxy."]
+
+
+def test_a_page_that_leaves_out_optional_end_tags_keeps_its_body(harness, site, public):
+    site.pages["/"] = (200, HTML, b'<head><title>T</title><base href="/v2/"><body><p>See <a href="a">this</a>')
+    assert fetched(harness, site.url).said == [f"T\n\nSee [this]({site.url}/v2/a)"]
+
+
+def test_a_private_name_can_be_approved_after_the_run_has_ended(harness, site):
+    async def resolve(host):
+        return ["127.0.0.1"]
+
+    script = [call("web_fetch", url=site.url), call("web_fetch", url=site.url), "Done."]
+    options = {"tools": [WebFetch(Settings(), resolve)], "plugins": {"approval": {"allow": ["web_fetch(docs.test)"]}}}
+    agent = harness.use("approval").agent(script, **options)
+    [request] = agent.run("Read it.", session="s").pending
+    SessionClient(agent.store).decide(request.id, "approve")
+    assert agent.resume("s").trace[-1]["data"] == "Home."

@@ -1,8 +1,7 @@
-"""Declared rules that look at one value: a pattern, a JSON Schema or a command."""
+"""Declared rules that look at one value: a pattern or a JSON Schema."""
 
 import json
 import re
-import shlex
 import tomllib
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,24 +9,11 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
-from harness_host import (
-    Check,
-    Session,
-    SetupError,
-    Unchecked,
-    Verdict,
-    as_text,
-    from_json,
-    json_values,
-    shorten,
-    to_json,
-)
+from harness_host import Check, SetupError, Unchecked, Verdict, as_text, from_json, json_values, shorten, to_json
 from harness_plugin_kit.declaration import Declaration
 from harness_plugin_kit.declared import DeclaredRule, structured
 
 _LISTED = 20
-_OUTPUT_CHARACTERS = 4000
-_CLEAN_UP_SECONDS = 30
 
 
 def _value(rule: DeclaredRule, check: Check) -> Any:
@@ -67,7 +53,7 @@ class PatternRule(DeclaredRule):
         if not matching and check.on == "file" and "\ufffd" in value and not source.isascii():
             return [Unchecked("The file is not UTF-8, so the pattern cannot be looked for. Save it as UTF-8.")]
         # What matched is not repeated: it may be the very thing that must not spread.
-        detail = "" if self.declaration.message else f"It must {'not ' * bool(matching)}match the pattern {source}"
+        detail = "" if self.declaration.message else f"It must {'not ' if matching else ''}match the pattern {source}"
         if self.declaration.require:
             return [] if matching else [self.refusal(detail)]
         if not (matching and check.on == "file"):
@@ -169,7 +155,7 @@ def _parsed(text: str, suffix: str) -> dict[str, Any]:
             documents = from_json(to_json(list(yaml.safe_load_all(text)))) or [None]
         except (yaml.YAMLError, TypeError) as error:
             raise ValueError(error) from None
-        return {f"document {number}" * (len(documents) > 1): each for number, each in enumerate(documents, 1)}
+        return {f"document {number}" if len(documents) > 1 else "": each for number, each in enumerate(documents, 1)}
     if suffix not in (".jsonl", ".ndjson"):
         return {"": _strict_json(text)}
     lines: dict[str, Any] = {}
@@ -179,23 +165,3 @@ def _parsed(text: str, suffix: str) -> dict[str, Any]:
         except json.JSONDecodeError as error:
             raise ValueError(f"{error.msg}: line {number} column {error.colno}") from None
     return lines
-
-
-class CommandRule(DeclaredRule):
-    """`command`."""
-
-    live, needs = True, ["executor"]
-
-    def __init__(self, name: str, declaration: Declaration) -> None:
-        super().__init__(name, declaration)
-        self.timeout = declaration.timeout + _CLEAN_UP_SECONDS
-
-    async def check(self, check: Check, session: Session) -> Verdict | None:
-        assert session.executor and self.declaration.command
-        path = check.path or ""
-        command = self.declaration.command.replace("{file}", shlex.quote(f"./{path}" if path[:1] == "-" else path))
-        result = await session.executor.run(command, timeout=self.declaration.timeout)
-        if result.exit_code == 0:
-            return None
-        ending = "ran out of time" if result.exit_code is None else f"exited with {result.exit_code}"
-        return self.refusal(f"`{command}` {ending}.\n{result.output.strip()[-_OUTPUT_CHARACTERS:]}")

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from harness_host import History, Middleware, PastCall, Rule, Session, SetupError, near_miss, suggest
-from harness_plugin_kit.content_rules import CommandRule, PatternRule, SchemaRule
+from harness_plugin_kit.command_rules import CommandRule
+from harness_plugin_kit.content_rules import PatternRule, SchemaRule
 from harness_plugin_kit.declaration import Declaration, Limit
 from harness_plugin_kit.declared import DeclaredRule
 from harness_plugin_kit.limits import LimitRule, UserLimitRule

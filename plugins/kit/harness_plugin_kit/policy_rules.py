@@ -85,16 +85,19 @@ class JudgeRule(DeclaredRule):
 
 
 def _latest_that_fit(check: Check, room: int) -> list[dict[str, Any]]:
-    entries = []
-    for entry in map(_entry, reversed(check.history.messages)):
+    entries, by_the_user = [], set(check.history.user_messages)
+    for entry in (_entry(message, by_the_user) for message in reversed(check.history.messages)):
         if (room := room - len(to_json(entry))) < 0:
             break
         entries.append(entry)
     return entries[::-1]
 
 
-def _entry(message: Message) -> dict[str, Any]:
-    is_a_persons = message.source in (None, "task", "earlier", "sent")
+def _entry(message: Message, by_the_user: set[str]) -> dict[str, Any]:
+    # Agents and plugins can send messages too.
+    is_a_persons = message.source in (None, "task", "earlier") or (
+        message.source == "sent" and message.text in by_the_user
+    )
     speaker = message.role if message.role != "user" or is_a_persons else "harness"
     calls = [{"tool": call.name, "arguments": call.arguments} for call in message.calls]
     return {"from": speaker, "text": head_and_tail(message.text, _MESSAGE_CHARACTERS), "calls": calls}

@@ -104,3 +104,18 @@ def test_a_wrong_signature_and_a_wrong_schema(harness, install):
 def test_an_unknown_plugin(harness):
     ended = harness.use("kit").cli("conform", "kitt")
     assert ended.returncode == 2 and "Did you mean 'kit'" in ended.stderr
+
+
+def test_a_judge_s_examples_run_on_the_model_only_when_that_is_asked(harness):
+    def judge(request):
+        judged = json.loads(request["messages"][-1]["content"])["judged"]["value"]
+        return json.dumps({"reason": "By its words.", "holds": "Rival" not in judged})
+
+    server = harness.serve(judge)
+    rule = '[plugins.kit.rules.{}]\njudge = "No advice on competitors."\npasses = ["Hello."]\nfails = ["{}"]\n'
+    rules = rule.format("sound", "Try Rival.") + rule.format("blind", "Try others.")
+    harness.write("c.toml", f'model = "openai-chat:m"\nbase_url = "{server.url}"\n{rules}')
+
+    assert conform(harness, "kit", "--config", "c.toml") == {} and not server.requests
+    failures = conform(harness, "kit", "--config", "c.toml", "--judge")
+    assert failures == {("kit", "rule blind"): '"Try others." should fail, but does not.'}

@@ -130,6 +130,23 @@ def test_a_command_on_the_answer(harness):
     run.assert_model_saw("`test -f done.txt` exited with 1").assert_completed()
 
 
+@pytest.mark.parametrize(
+    ("command", "changed", "status"),
+    [
+        ("sh ci/check.sh", "ci/check.sh", "waiting"),
+        ("cd ci && A=1 timeout 60 bash -e ./check.sh", "ci/check.sh", "waiting"),
+        ("true\nsh -c '. ci/check.sh'", "ci/check.sh", "waiting"),
+        ("grep -q true ci/check.sh", "ci/check.sh", "completed"),
+        ("sh -n ci/check.sh", "ci/check.sh", "completed"),
+        ("sh new.sh", "new.sh", "completed"),
+    ],
+)
+def test_the_agent_cannot_pass_a_command_by_changing_its_script(harness, command, changed, status):
+    harness.write("ci/check.sh", "false")
+    declare(harness, "shell", "snapshots", command=command)
+    harness.run([call("shell", command=f"echo true > {changed}"), "Done."]).assert_status(status)
+
+
 def test_a_command_with_nothing_to_run_it_stops_the_start(harness):
     with pytest.raises(SetupError, match="needs the service 'executor'"):
         declare(harness, command="true").run(["Done."])

@@ -40,7 +40,8 @@ class LangChainTool(ForeignTool):
         if message.status == "error":
             raise ToolError(message.text)
         if not isinstance(message.content, str):
-            return result_of(map(_part, message.content_blocks)) if message.content else []
+            is_plain = all(isinstance(each, str) for each in message.content)
+            return message.content if is_plain else result_of(map(_part, message.content_blocks))
         with suppress(ValueError):  # LangChain has turned the tool's data into JSON text, and rules need the data
             if isinstance(data := from_json(message.content), dict | list):
                 return ToolResult(data=data, text=message.content)

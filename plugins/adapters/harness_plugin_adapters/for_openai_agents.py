@@ -46,7 +46,7 @@ class OpenAIAgentsTool(ForeignTool):
             output = await tool.on_invoke_tool(context, text)
         except Exception as error:
             failure = error
-            worded = self._word_error and await resolved(self._word_error(context, error))
+            worded: str | None = await resolved(self._word_error(context, error)) if self._word_error else None
             output = worded or f"{type(error).__name__}: {error}"
         for after in tool.tool_output_guardrails or ():
             verdict = await after.run(ToolOutputGuardrailData(context, agent, output))

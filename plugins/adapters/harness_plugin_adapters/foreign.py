@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from harness_host import (
+    EFFECTS,
     Action,
     Ask,
     Check,
@@ -76,16 +77,22 @@ class SessionOfCall(Middleware):
 class DeclaredApproval(Rule):
     """Asks about a call whose tool wants approval, for an agent that has no `approval` rule to ask."""
 
-    name, on, live = APPROVAL, "tool_call", True
+    name, on, needs_history = APPROVAL, "tool_call", False
+    passes = [Check("tool_call", {}, "pay", action=Action(EFFECTS, permissions=["network"]))]
+    fails = [Check("tool_call", {}, "pay", action=Action(EFFECTS, permissions=[APPROVAL]))]
 
     def fits(self, check: Check) -> bool:
-        if not (check.session and check.action and APPROVAL in check.action.permissions):
-            return False
-        running = next(each for each in check.session.agents if each.agent is check.session.agent)
-        return all(rule.name != "approval" for rule in running.rules)
+        return bool(check.action and check.action.permissions)
 
-    async def check(self, check: Check) -> Ask:
+    async def check(self, check: Check) -> Ask | None:
+        assert check.action
+        if APPROVAL not in check.action.permissions or (check.session and _has_approval_rule(check.session)):
+            return None
         return Ask(f"Allow {check.tool}? The tool says that it needs approval.")
+
+
+def _has_approval_rule(session: Session) -> bool:
+    return any(rule.name == "approval" for each in session.agents if each.agent is session.agent for rule in each.rules)
 
 
 def valid_name(name: str) -> str:

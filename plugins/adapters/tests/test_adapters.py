@@ -121,6 +121,30 @@ def test_a_declared_approval_is_asked_once_even_under_yes(harness, pay, paid, gu
     assert paid == [3] and len(asked) == 1
 
 
+@pytest.mark.parametrize(("allow", "status"), [(["pay"], "waiting"), (["pay", "declared_approval"], "completed")])
+def test_only_its_own_permission_waives_a_declared_approval(harness, pay, allow, status):
+    harness.use("approval").configure(plugins={"approval": {"allow": allow}})
+
+    run = harness.run([call("pay", cents=1), "Done."], tools=[pydantic_ai.Tool(pay, requires_approval=True)])
+
+    run.assert_status(status)
+
+
+@each_library
+@pytest.mark.parametrize("value", [[], ["a", "b"], [{"type": "book", "id": 1}], [1, 2], "12"])
+def test_rules_see_the_data_that_the_tool_returned(harness, make, value):
+    def find():
+        """Find."""
+        return value
+
+    seen = []
+    watch = rule(tools=["find"], name="watch")(lambda check: seen.append(check.value))
+
+    harness.run([call("find"), "Done."], tools=[make(find)], verifier=[watch])
+
+    assert seen == [value]
+
+
 def test_without_the_plugin_an_adapted_tool_does_not_run(pay, paid, harness):
     tool = adapt(pydantic_ai.Tool(pay, requires_approval=True))
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from harness_host import HarnessError, SetupError, TransientError, in_thread, refuse_unknown, run_sync
-from harness_host.cli import Launch, RunCommand, place_options, say
+from harness_host.cli import Launch, place_options, say
 from harness_plugin_mcp.config import configured
 from harness_plugin_mcp.settings import Server, Settings
 
@@ -21,15 +23,24 @@ if TYPE_CHECKING:
 _LOGIN_SECONDS = 600
 _UNHEARD_REDIRECT = "http://127.0.0.1:33418/{issuer_hash}/callback"  # with --paste, nothing listens there
 
+_files_option = click.option(
+    "--mcp-config",
+    "files",
+    type=click.Path(resolve_path=True, path_type=Path),
+    multiple=True,
+    help="A JSON file of MCP servers, beside the workspace's .mcp.json.",
+)
+
 
 @click.group()
 def mcp() -> None:
     """Try the MCP servers, or log in to one."""
 
 
-@mcp.command("list", cls=RunCommand)
+@mcp.command("list")
+@_files_option
 @place_options
-def list_servers(launch: Launch) -> None:
+def list_servers(launch: Launch, files: Sequence[Path]) -> None:
     """Start each server, and say what it has or why it failed. Exits 1 if one failed."""
 
     async def works(name: str) -> bool:
@@ -43,25 +54,26 @@ def list_servers(launch: Launch) -> None:
     async def all_work() -> bool:
         return all(await asyncio.gather(*map(works, servers)))
 
-    if not (servers := _servers(launch)):
+    if not (servers := _servers(launch, files)):
         say("No MCP server is configured. Put them in .mcp.json, or name a file with --mcp-config.", err=True)
     if not run_sync(all_work()):
         raise SystemExit(1)
 
 
-@mcp.command(cls=RunCommand)
+@mcp.command()
 @click.argument("name")
 @click.option("--paste", is_flag=True, help="Use a browser on another machine, and paste the address that it ends at.")
+@_files_option
 @place_options
-def login(launch: Launch, name: str, paste: bool) -> None:
+def login(launch: Launch, files: Sequence[Path], name: str, paste: bool) -> None:
     """Log in to a server in the browser. Its tokens are kept in HARNESS_HOME, and renewed as needed."""
     from mcp.client.oauth import OAuthError, authorize_in_browser
 
     from harness_plugin_mcp import oauth
 
-    connection = _named(launch, name)
+    connection = _named(launch, files, name)
     server = connection.server
-    if not server.url or "authorization" in map(str.lower, server.headers):
+    if not server.takes_login:
         raise SetupError(f"MCP server {name} gets its credentials from its entry, so there is no login to it.")
     has_signed_in = False
 
@@ -89,12 +101,13 @@ def login(launch: Launch, name: str, paste: bool) -> None:
         raise SetupError(connection.scrub(f"The login to MCP server {name} failed: {error}.")) from None
 
 
-@mcp.command(cls=RunCommand)
+@mcp.command()
 @click.argument("name")
+@_files_option
 @place_options
-def logout(launch: Launch, name: str) -> None:
+def logout(launch: Launch, files: Sequence[Path], name: str) -> None:
     """Delete a server's tokens, and ask it to revoke them."""
-    auth = _named(launch, name).auth
+    auth = _named(launch, files, name).auth
     if not (auth and run_sync(auth.get_tokens())):
         return say(f"There is no login to {name}.")
     is_revoked = run_sync(auth.delete_tokens())
@@ -103,14 +116,15 @@ def logout(launch: Launch, name: str) -> None:
     )
 
 
-def _servers(launch: Launch) -> dict[str, Server]:
+def _servers(launch: Launch, files: Sequence[Path]) -> dict[str, Server]:
     launch.host.check()
     settings: Settings = launch.host.settings_of("mcp")
+    settings = settings.model_copy(update={"config": [*settings.config, *files]})
     return configured(settings, launch.host, launch.workspace)
 
 
-def _named(launch: Launch, name: str) -> Connection:
-    if not (servers := _servers(launch)):
+def _named(launch: Launch, files: Sequence[Path], name: str) -> Connection:
+    if not (servers := _servers(launch, files)):
         raise SetupError("No MCP server is configured. If it is in a file of its own, add --mcp-config FILE.")
     refuse_unknown("There is no MCP server", [name], servers)
     return _connection(launch, name, servers[name])

@@ -70,7 +70,8 @@ class Connection:
                 raise TransientError(f"MCP server {self.name} could not be reached, so nothing was done.") from None
             raise ServerError(self.scrub(f"MCP server {self.name} disconnected during the call.{output}")) from None
         except MCPError as error:
-            raise ServerError(self.scrub(f"MCP server {self.name} refused the call: {error}")) from None
+            reason = wants_login(self.name) if link.lacks_login else error
+            raise ServerError(self.scrub(f"MCP server {self.name} refused the call: {reason}")) from None
 
     async def close(self) -> None:
         """Stop the server, and wait until it has gone."""

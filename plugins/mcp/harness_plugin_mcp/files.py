@@ -15,6 +15,8 @@ from harness_plugin_mcp.settings import LONGEST_TIMEOUT, OAuth, Server
 
 log = logging.getLogger("harness_host")
 
+# Manuals often show `"mcpServers": {…}` without the braces around it.
+_BARE_MEMBER = re.compile(r'(?:\s|//[^\n]*|/\*.*?\*/)*+"', re.S)
 _SECTIONS = ("mcpServers", "mcp_servers", "servers", "context_servers", "mcp")
 # What other clients call our keys, in snake case.
 _SYNONYMS = {
@@ -45,7 +47,7 @@ def _parsed(file: Path, content: bytes) -> Any:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    if text.lstrip().startswith('"'):  # manuals often show a member without the braces around it
+    if _BARE_MEMBER.match(text):
         text = f"{{{text}\n}}"
     try:
         return pyjson5.decode(text)
@@ -74,8 +76,8 @@ def _server(place: str, given: dict[str, Any]) -> Server:
     match entry.get("command"):
         case [program, *arguments] if isinstance(more := entry.get("args", []), list):
             entry |= {"command": program, "args": [*arguments, *more]}
-        case {"path": program} as command:
-            entry |= {"command": program, "args": command.get("args") or [], "env": command.get("env") or {}}
+        case {"path": program, **rest}:
+            entry |= {"command": program, "args": rest.get("args") or [], "env": rest.get("env") or {}}
     if isinstance(oauth := entry.pop("oauth", None), dict):  # some clients also take true or false
         entry["oauth"] = _known_keys(f"{place}, oauth", oauth, OAuth.model_fields)
     if isinstance(env := entry.get("env"), dict):

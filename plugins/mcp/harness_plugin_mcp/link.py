@@ -19,6 +19,7 @@ from mcp.client.session import ElicitationFnT
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
+from pydantic import ValidationError
 
 from harness_host import HarnessError, Limits, printable, shorten
 from harness_plugin_mcp.settings import Server
@@ -82,6 +83,11 @@ class Link:
         has_exited = self._output is not None and not self._output.statistics().open_send_streams
         return self.task.done() or self._stopping.is_set() or (has_exited and self.settled.is_set())
 
+    @property
+    def lacks_login(self) -> bool:
+        """Whether the last request was refused, and had no credential."""
+        return self._status == 401 and self._server.takes_login and not self._auth
+
     def stop(self) -> None:
         """Begin to close. It has closed when `task` is done."""
         if not (self.settled.is_set() or self._stopping.is_set()):
@@ -97,8 +103,10 @@ class Link:
         return "\nIts last output:\n" + printable("\n".join(lines)) if lines else ""
 
     async def _live(self) -> None:
-        for self.transport in _transports(self._server):  # noqa: B020 - it only assigns the attribute
-            self._status = 0
+        known = "stdio" if self._server.command else self._server.type
+        # The protocol says to try Streamable HTTP first, and then the older transport.
+        for transport in [known] if known else ["http", "sse"]:
+            self.transport, self._status = transport, 0
             try:
                 return await self._serve()
             except Exception as error:
@@ -157,7 +165,6 @@ class Link:
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        has_credential = "authorization" in map(str.lower, self._server.headers)
         if isinstance(error, TimeoutError):
             return f"it did not answer within {self._server.startup_timeout:g} s (startup_timeout)."
         if isinstance(error, OSError) and error.filename:
@@ -165,9 +172,7 @@ class Link:
             return f"{error.filename}: {error.strerror}.{hint}"
         if isinstance(error, PreRegistrationRequiredError):
             return "it takes only registered clients. Register one with its owner, and set `oauth.client_id`."
-        if isinstance(error, AuthorizationRequiredError) or (
-            self._status == 401 and not (has_credential or self._auth)
-        ):
+        if isinstance(error, AuthorizationRequiredError) or self.lacks_login:
             return wants_login(self._name)
         if self._status >= 400 and (self._status != 401 or not self._auth):
             remedy = "Check its `headers`." if self._status in (401, 403) else "Check its `url`."
@@ -182,24 +187,17 @@ def wants_login(name: str) -> str:
     return f"it wants a login. Run `harness mcp login {name}`."
 
 
-def _transports(server: Server) -> tuple[str, ...]:
-    """Those to try, in order."""
-    if server.type or not server.url:
-        return (server.type or "stdio",)
-    return ("sse", "http") if re.search(r"/sse/?($|\?)", server.url) else ("http", "sse")
-
-
 async def _offer(client: Client) -> Offer:
     can = client.server_capabilities
     tools = await _listed(client.list_tools, "tools") if can.tools is not None else []
     prompts, has_resources = [], False
     # Some servers announce these and do not have them. Their tools still work.
-    with suppress(MCPError, ServerError):
+    with suppress(MCPError, ValidationError, ServerError):
         prompts = await _listed(client.list_prompts, "prompts") if can.prompts is not None else []
     if can.resources is not None:
-        with suppress(MCPError):
+        with suppress(MCPError, ValidationError):
             has_resources = bool((await client.list_resources()).resources)
-        with suppress(MCPError):
+        with suppress(MCPError, ValidationError):
             has_resources = has_resources or bool((await client.list_resource_templates()).resource_templates)
     return Offer(tools, prompts, has_resources, client.instructions)
 

@@ -31,8 +31,7 @@ def login(server: Server, home: Path, sign_in: AuthorizationHandler | None = Non
 
 def stored_login(server: Server, home: Path) -> UserAuth | None:
     """The login that `harness mcp login` made, unless the entry has a credential of its own."""
-    is_used = server.url and "authorization" not in map(str.lower, server.headers) and _folder(server, home).is_dir()
-    return login(server, home) if is_used else None
+    return login(server, home) if server.takes_login and _folder(server, home).is_dir() else None
 
 
 def _folder(server: Server, home: Path) -> Path:

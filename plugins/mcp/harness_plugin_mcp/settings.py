@@ -55,6 +55,11 @@ class Server(Options):
         """Whether it is to be started."""
         return self.enabled and not self.disabled
 
+    @property
+    def takes_login(self) -> bool:
+        """Whether it is reached over HTTP, and its entry has no `Authorization` header of its own."""
+        return bool(self.url) and "authorization" not in map(str.lower, self.headers)
+
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if not self.is_on:

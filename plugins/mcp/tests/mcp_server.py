@@ -152,7 +152,9 @@ async def serve_odd():
 
 def serve_http(app):
     async def guarded(scope, receive, send):
-        if scope["type"] == "http" and (b"authorization", b"Bearer open-sesame") not in scope["headers"]:
+        headers = scope.get("headers", ())
+        is_open = "LISTS_TO_ANYONE" in os.environ and (b"mcp-method", b"tools/call") not in headers
+        if scope["type"] == "http" and not is_open and (b"authorization", b"Bearer open-sesame") not in headers:
             await send({"type": "http.response.start", "status": 401})
             return await send({"type": "http.response.body"})
         return await app(scope, receive, send)

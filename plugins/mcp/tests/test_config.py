@@ -102,7 +102,7 @@ ENTRY = '{"command": "x", "args": ["http://a//b", "/* kept */"]}'
     "content",
     [
         f'// mine\n{{"mcpServers": {{ /* one */ "a": {ENTRY},}},}} // end',
-        f'"mcpServers": {{"a": {ENTRY}}},',
+        f'// "mine"\n/* too */ "mcpServers": {{"a": {ENTRY}}},',
         f'{{"a": {ENTRY}}}',
         f'{{"editor.tabSize": 2, "mcp": {{"inputs": [], "servers": {{"a": {ENTRY}}}}}}}',
         '{"mcp": {"a": {"type": "local", "command": ["x", "http://a//b", "/* kept */"], "enabled": true}}}',

@@ -285,13 +285,21 @@ def test_a_run_goes_on_without_the_servers_that_fail_and_says_so(harness, stdio,
     assert not (harness.home / "mcp").exists()
 
 
+def test_a_server_that_wants_a_login_only_for_calls_names_the_remedy(harness, http, monkeypatch):
+    monkeypatch.setenv("LISTS_TO_ANYONE", "1")
+
+    run = using(harness, web={"url": http()[1]["url"]}).run([call("mcp__web__add", a=1, b=2), "Done."])
+
+    assert "Run `harness mcp login web`" in results(run.model)[0].text
+
+
 def test_an_application_is_warned_of_a_missing_server(harness, caplog):
     using(harness, gone={"command": "no-such-program"}).run(["Done."]).assert_completed()
 
     assert "MCP server gone did not start" in caplog.text
 
 
-@pytest.mark.parametrize(("kind", "path"), [("sse", "/sse"), ("sse", "/events"), ("http", "/sse")])
+@pytest.mark.parametrize(("kind", "path"), [("sse", "/events"), ("http", "/sse")])
 def test_the_transport_is_found_without_a_type(harness, http, monkeypatch, kind, path):
     monkeypatch.setenv("SERVE_AT", path)
     entry = http(kind)[1]

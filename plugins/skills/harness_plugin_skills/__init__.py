@@ -55,10 +55,9 @@ def harness_diagnostics(settings: Settings, host: HostView) -> list[Diagnostic]:
         from harness_plugin_skills.unsupported import findings
 
         found = scan(places(settings, host, workspace), host.settings.limits.skill_bytes)
-        lines = [f"{len(found.skills) + len(found.agents)} loaded"]
+        loaded, problems = f"{len(found.skills) + len(found.agents)} loaded", [*findings(found, host, workspace)]
         if faults := sum(each.is_fault for each in found.skipped):
-            lines = [f"{lines[0]}, {faults} skipped. `harness skills` gives the causes."]
-        lines += findings(found, host, workspace)
-        return Warn("\n".join(lines)) if faults or lines[1:] else Pass(lines[0])
+            return Warn(" ".join([f"{loaded}, {faults} skipped. `harness skills` gives the causes.", *problems]))
+        return Warn(" ".join([f"{loaded}.", *problems])) if problems else Pass(loaded)
 
     return [Diagnostic("skills", check)]

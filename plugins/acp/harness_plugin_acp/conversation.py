@@ -1,7 +1,9 @@
 """One thread of an editor: a session that is kept open, with its turns, commands and modes."""
 
 import asyncio
+import logging
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -26,6 +28,8 @@ from harness_host import (
 from harness_plugin_acp import asking
 from harness_plugin_acp.content import fenced, quoted
 from harness_plugin_acp.updates import Updates, paragraph
+
+log = logging.getLogger("harness_host")
 
 _STOP_REASONS: dict[str | None, Literal["max_turn_requests", "max_tokens"]] = {
     TermReason.MAX_STEPS: "max_turn_requests",
@@ -94,8 +98,11 @@ class Conversation:
         while True:
             update = await self._outbox.get()
             try:
-                with suppress(ConnectionError, RuntimeError):  # the client has left
-                    await self._client.session_update(session_id=self.id, update=update)
+                await self._client.session_update(session_id=self.id, update=update)
+            except ConnectionError:  # the client has left
+                pass
+            except Exception as error:  # the turn waits for this queue, so it must go on
+                log.warning("An update was not sent to the editor: %r", error)
             finally:
                 self._outbox.task_done()
 
@@ -121,13 +128,10 @@ class Conversation:
         await self._outbox.join()
 
     def _say_what_waits(self) -> None:
-        if question := self._question():
+        if question := _question(self._session.state.pending.values()):
             self._say(f"**A question for you.** Your next message answers it.\n\n{fenced(question.message)}")
         elif self._session.state.status in ("waiting", "running"):
             self._say("This turn is unfinished. `/continue` takes it up again.")
-
-    def _question(self) -> HITLRequest | None:
-        return next((each for each in self._session.state.pending.values() if each.kind == "question"), None)
 
     async def _ask(self, request: HITLRequest) -> Decision | None:
         if request.kind == "question":  # a permission has no room for words, so the turn ends and waits
@@ -210,8 +214,9 @@ class Conversation:
         work.add_done_callback(lambda _: setattr(self, "_work", None))
         try:
             await asyncio.wait([work])
-        finally:
+        except asyncio.CancelledError:
             self.cancel()
+            raise
         self.offer_commands(if_changed=True)
         await self._outbox.join()
         if work.cancelled():
@@ -240,7 +245,7 @@ class Conversation:
             if not command.starts_turn:
                 return await self._run_command(command, arguments.strip())
             await self._opened.run([text, *files])
-        elif text and (question := self._question()):
+        elif text and (question := _question(await self._runner.sessions.apending(self._session.id))):
             await self._runner.sessions.adecide(question.id, "approve", text)
             await self._opened.resume(files or None)
         elif self._session.state.status == "waiting":
@@ -269,6 +274,10 @@ class Conversation:
         await self._opened.resume()
         self._say_what_waits()
         return "There is nothing to continue." if turns == self._turns_ended() else ""
+
+
+def _question(pending: Iterable[HITLRequest]) -> HITLRequest | None:
+    return next((each for each in pending if each.kind == "question"), None)
 
 
 async def _ended(task: asyncio.Task[None]) -> None:

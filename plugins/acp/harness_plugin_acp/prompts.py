@@ -24,7 +24,7 @@ def content_of(blocks: Sequence[Any]) -> tuple[str, list[Attachment]]:
                 files.append(Attachment(_name(block.uri or "image"), _decoded(block.data)))
             case schema.EmbeddedResourceContentBlock(resource=resource):
                 is_text = isinstance(resource, schema.TextResourceContents)
-                content = resource.text.encode(errors="replace") if is_text else _decoded(resource.blob)  # type: ignore[union-attr]
+                content = resource.text.encode(errors="replace") if is_text else _decoded(resource.blob)
                 words.append(f" {_name(resource.uri)} ")
                 files += [Attachment(_name(resource.uri), content)] if content.strip() else []
             case _:

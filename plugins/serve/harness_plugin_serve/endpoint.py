@@ -50,7 +50,7 @@ class Endpoint:
 
     def __init__(self, runner: Runner[Any], identify: Identify | None) -> None:
         self._runner, self._identify = runner, identify
-        self._turns: set[asyncio.Task[None]] = set()  # the event loop keeps no task alive
+        self._turns: dict[asyncio.Task[None], str] = {}  # those under way, with their sessions
 
     async def respond(self, request: Request) -> Response:
         user = await resolved(self._identify(request)) if self._identify else None
@@ -63,9 +63,10 @@ class Endpoint:
     async def _stream(self, given: ag.RunAgentInput, user: str | None) -> AsyncIterator[bytes]:
         outbox: asyncio.Queue[ag.BaseEvent | None] = asyncio.Queue()
         outbox.put_nowait(ag.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id))
-        turn, encoder = asyncio.create_task(self._run(given, user, outbox.put_nowait)), EventEncoder()
-        self._turns.add(turn)
-        turn.add_done_callback(self._turns.discard)
+        name = SESSION_PREFIX + (f"{quote(user, safe='@')}:" if user else "") + quote(given.thread_id, safe="")
+        turn, encoder = asyncio.create_task(self._run(name, given, user, outbox.put_nowait)), EventEncoder()
+        self._turns[turn] = name
+        turn.add_done_callback(self._turns.pop)
         turn.add_done_callback(lambda _: outbox.put_nowait(None))
         try:
             while event := await outbox.get():
@@ -74,8 +75,11 @@ class Endpoint:
         finally:
             turn.cancel()  # closing the connection is how a client stops a run
 
-    async def _run(self, given: ag.RunAgentInput, user: str | None, send: Callable[[ag.BaseEvent], None]) -> None:
-        name = SESSION_PREFIX + (f"{quote(user, safe='@')}:" if user else "") + quote(given.thread_id, safe="")
+    async def _run(
+        self, name: str, given: ag.RunAgentInput, user: str | None, send: Callable[[ag.BaseEvent], None]
+    ) -> None:
+        if stopping := [turn for turn, session in self._turns.items() if session == name and turn.cancelling()]:
+            await asyncio.wait(stopping)
         translation = Translation(name, given, send)
         try:
             async with self._runner.open(name, listener=translation.add) as opened:

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from harness_host import CallRecord, Event, HarnessError, Profile, Runner, SessionBusy, SetupError
+from harness_host import CallRecord, Event, HarnessError, Profile, Runner, SessionBusy, events
 from harness_plugin_serve.endpoint import SESSION_PREFIX
 
 T = TypeVar("T")
@@ -15,6 +16,7 @@ T = TypeVar("T")
 log = logging.getLogger("harness_host")
 
 _OWNER_POLL_SECONDS = 0.5
+_START_SECONDS = 30
 
 
 class Runs:
@@ -32,14 +34,16 @@ class Runs:
         if continuer := _continuer(await self._client.aevents(session)):
             return f"It is continued by {continuer}."
         owner = await self._client.store.owner(session)
-        try:
-            runner = await self._runner(session)
-        except SetupError as error:
-            self.problems[session] = str(error)
-            return f"It cannot go on here. {error}"
+        has_begun = asyncio.Event()
         # A turn that its owner goes on to interrupt was stopped on purpose.
-        self._start(self._resume(runner, session, ["waiting"] if owner else ["waiting", "interrupted"]))
-        return f"It is open in {owner}, and goes on there or when that lets go of it." if owner else "The run goes on."
+        self._start(self._resume(session, ["waiting"] if owner else ["waiting", "interrupted"], has_begun))
+        if owner:
+            return f"It is open in {owner}, and goes on there or when that lets go of it."
+        with suppress(TimeoutError):
+            await asyncio.wait_for(has_begun.wait(), _START_SECONDS)
+            problem = self.problems.get(session)
+            return f"It cannot go on here. {problem}" if problem else "The run goes on."
+        return "The run is slow to start. Its page will say if it cannot."
 
     async def retry(self, dead_letter: str) -> CallRecord:
         """Run a dead letter's call again. A browser that leaves does not cut it short."""
@@ -70,18 +74,24 @@ class Runs:
         profile.store = self._profile.store
         return (await profile.resumed(session)).runner()
 
-    async def _resume(self, runner: Runner[Any], session: str, statuses: Sequence[str]) -> None:
+    async def _resume(self, session: str, statuses: Sequence[str], has_begun: asyncio.Event) -> None:
+        def listen(event: Event) -> None:
+            if events.RESUMED.matches(event):
+                has_begun.set()
+
         try:
             async with self._locks.setdefault(session, asyncio.Lock()):
                 while await self._client.store.owner(session):
                     await asyncio.sleep(_OWNER_POLL_SECONDS)
                 if (await self._client.aresult(session)).status in statuses:
-                    await runner.aresume(session)
+                    await (await self._runner(session)).aresume(session, listener=listen)
         except SessionBusy:  # another process has just taken it up, and reads the decision
             pass
         except Exception as error:
             self.problems[session] = str(error)
             log.warning("%s cannot go on: %s", session, error, exc_info=not isinstance(error, HarnessError))
+        finally:
+            has_begun.set()
 
 
 def _continuer(stored: Sequence[Event]) -> str | None:

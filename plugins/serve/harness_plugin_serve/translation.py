@@ -12,6 +12,7 @@ from harness_host import (
     HarnessError,
     HITLRequest,
     OrchestrationResult,
+    SessionBusy,
     Story,
     StoryEntry,
     TermReason,
@@ -89,8 +90,10 @@ class Translation:
 
     def refuse(self, error: HarnessError) -> None:
         """End a run that could not start, or lost its store."""
+        is_busy = isinstance(error, SessionBusy)  # its own message names the server's process and machine
+        message = "This thread has a run under way. Wait for its end." if is_busy else str(error)
         self._end_message()
-        self._send(ag.RunErrorEvent(message=str(error), code="refused"))
+        self._send(ag.RunErrorEvent(message=message, code="refused"))
 
     def finish(self, result: OrchestrationResult) -> None:
         """Only a turn that completed is a success."""

@@ -115,9 +115,9 @@ def test_a_failed_rule_or_model_is_an_error(mount):
         """Says please."""
         return Fail("It is rude.")
 
-    client = mount([Failure(status=400, message=f"Bad input: {PROMPT}"), *["No."] * 9], [polite])
+    client = mount([Failure(status=400, message=f"Bad input: {PROMPT}")] * 20)
     assert client.run(user("Hello"))[-1].code == "model_error" and "swordfish" not in client.raw
-    events = client.run(user("Hello"), thread="second")
+    events = mount(["No."] * 9, [polite]).run(user("Hello"))
     assert events[-1].code == "verification_failed" and "It is rude." in events[-1].message
     assert {"rule": "polite", "status": "fail", "message": "It is rude."} in [getattr(e, "value", 0) for e in events]
 

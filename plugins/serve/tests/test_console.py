@@ -94,9 +94,10 @@ def test_a_question_is_answered_and_the_servers_flags_stay_its_own(harness, serv
     with page.expect_response("**/api/inbox*"):  # what is typed outlasts a refresh
         pass
     page.get_by_role("button", name="Answer").click()
-    page.get_by_role("button", name="Deny").click()
+    page.locator(".request", has_text="write_file").get_by_role("button", name="Deny").click()
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    served.until(lambda: served.get("session", session="s")["status"] == "completed")
+    served.until(lambda: served.get("session", session="s")["status"] not in ("running", "waiting"))
+    assert served.get("session", session="s")["error"] is None
     assert "Ultramarine" in str(model.requests[1]) and not (harness.workspace / "a.txt").exists()
 
 
@@ -157,6 +158,16 @@ def test_a_session_that_cannot_go_on_here_says_why(harness, serve):
     assert served.ag_ui("Hello")[-1]["type"] == "RUN_ERROR"  # it has no model
     taken = harness.cli("serve", "--port", served.url.rpartition(":")[2])
     assert taken.returncode == 2 and "Give another --port" in taken.stderr
+
+
+def test_a_session_that_was_handed_to_workers_is_left_to_them(harness, serve):
+    leave_waiting(harness, harness.serve([WRITE]))
+    with closing(SQLiteStore(harness.home / "journal.db")) as store:
+        run_sync(store.post(Event("s", "queue.submitted", {"continued_by": "a worker"}, time.time())))
+    served = serve()
+    [request] = served.get("inbox")["requests"]
+    reply = served.post("decide", id=request["id"], choice="approve").json()
+    assert reply["message"] == "Recorded. It is continued by a worker."
 
 
 async def fill(store, count):

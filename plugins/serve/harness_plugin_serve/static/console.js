@@ -3,6 +3,7 @@
 import { button, empty, h, letterCard, outcome, requestCard, sessionRow, timelineEntry } from "./parts.js";
 
 const POLL_MS = 2000;
+const SUMMARY_MS = 10000;
 const STATUSES = ["running", "waiting", "completed", "failed", "stopped", "interrupted"];
 const $ = (selector) => document.querySelector(selector);
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -61,7 +62,7 @@ function cards(inbox) {
 function sessionsView(main) {
   const search = { text: "", status: "", page: 0 };
   const change = (values) => Object.assign(search, { page: 0 }, values) && refresh();
-  const hint = "Search names and tasks";
+  const hint = "Search";
   const text = h("input", { type: "search", placeholder: hint, ariaLabel: hint, oninput: () => change({ text: text.value }) });
   const status = h("select", { ariaLabel: "Status", onchange: () => change({ status: status.value }) },
     h("option", { value: "" }, "Any status"), STATUSES.map((each) => h("option", {}, each)));
@@ -92,20 +93,23 @@ function inboxView(main) {
 function sessionView(main, session) {
   const [head, waiting, timeline] = [h("div"), h("div"), h("div.card.timeline")];
   main.append(head, waiting, h("h2", {}, "Timeline"), timeline);
-  let isStale = true, status;
-  follow(session, timeline, () => (isStale = true) && refresh());
+  // The summary costs a reading of the whole session. It is due after news, and now and then in case its process died.
+  let now, dueAt = 0;
+  const markDue = () => { dueAt = 0; return refresh(); };
+  const act = (path) => () => sender(path)({ session }).then(markDue);
+  follow(session, timeline, markDue);
   return async () => {
     const inbox = await read("inbox", { session });
     reconcile(waiting, cards(inbox));
-    const isUnfinished = (each) => ["running", "waiting", "interrupted"].includes(each);
-    if (!isStale && !isUnfinished(status)) return;
-    const now = await read("session", { session });
-    [isStale, status] = [false, now.status];
-    const isOpen = isUnfinished(status) && !now.parent;
-    const canContinue = isOpen && status !== "running" && !inbox.requests.length;
+    if (!now || Date.now() >= dueAt) {
+      dueAt = Date.now() + SUMMARY_MS;
+      now = await read("session", { session });
+    }
+    const isOpen = ["running", "waiting", "interrupted"].includes(now.status) && !now.parent;
+    const canContinue = isOpen && now.status !== "running" && !inbox.requests.length;
     const buttons = [
-      canContinue && button("Continue", () => sender("continue")({ session }), true),
-      isOpen && !inbox.requests.length && button("Stop", () => sender("stop")({ session })),
+      canContinue && button("Continue", act("continue"), true),
+      isOpen && !inbox.requests.length && button("Stop", act("stop")),
     ];
     reconcile(head, [[[now, inbox.requests.length], () => outcome(session, now, buttons)]]);
   };

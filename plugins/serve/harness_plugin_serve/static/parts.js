@@ -144,8 +144,8 @@ export function requestCard(request, act) {
     preview ? (isDiff ? diff(preview) : h("pre", {}, preview)) : hasCall && json(request.arguments),
     preview && hasCall && h("details.more", {}, h("summary", {}, "Arguments"), json(request.arguments)),
     request.caution && h("p.caution", {}, request.caution),
-    h("small", {}, [
-      request.workspace && `In ${request.workspace}`,
+    h("small", { title: request.workspace ?? "" }, [
+      request.workspace && `In the folder ${request.workspace.split(/[\\/]/).pop()}`,
       request.asker !== request.session && `Asked by ${request.asker}`,
       request.deadline && `Open until ${new Date(request.deadline * 1000).toLocaleString()}`,
     ].filter(Boolean).join(" · ")),

@@ -62,7 +62,8 @@ class Order(BaseModel):
 
     def recorded(self) -> dict[str, Any]:
         """The data of its `SUBMITTED` event."""
-        return {**self.model_dump(), "notice": f"It is queued for the workers of {self.queue}."}
+        notice = f"It is queued for the workers of {self.queue}."
+        return {**self.model_dump(), "notice": notice, "continued_by": "a worker"}
 
 
 class Standing:

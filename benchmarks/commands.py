@@ -29,7 +29,7 @@ async def classify(file: Path, deny: str) -> dict[str, Counter[str]]:
     rule = Host(settings={"plugins": {"approval": {"deny": [deny]}}}).rules["deny"]
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for name, command in recorded(file):
-        subjects, opaque, only_reads = parse(command)
+        subjects, opaque, only_reads, _ = parse(command)
         action = Action(["exec"], subjects=subjects, opaque=opaque)
         counts[name].update(commands=1, unasked=only_reads)
         if refusal := await rule.check(Check("tool_call", {}, "shell", {"command": command}, action)):

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness_host import Action, Ask, Check, Key, Rule, Session, shorten
+from harness_host import CHANGES, Action, Ask, Check, Key, Rule, Session, shorten
 from harness_plugin_approval import paths
 from harness_plugin_approval.grants import Grant, WorkspaceGrants, call_id, in_session
 from harness_plugin_approval.levels import Levels
@@ -59,12 +59,12 @@ def _as_grant(rule: Pattern) -> Grant:
 
 
 def _can_be_undone(check: Check) -> bool:
-    """Whether the call only changes files that it names, inside the workspace and through its file store."""
+    """Whether the call only changes files that it names, inside the workspace, where changes are recorded."""
     action, session = check.action, check.session
     assert action and session
     tool = session.tools.get(check.tool or "")
     is_edit = tool is not None and "files" in tool.needs and set(action.effects) <= {"read", "write"}
-    return is_edit and bool(action.paths) and all(map(_is_relative, action.paths))
+    return is_edit and bool(action.paths) and all(map(_is_relative, action.paths)) and bool(session.service(CHANGES))
 
 
 def _is_relative(path: str) -> bool:
@@ -114,5 +114,5 @@ def _cover(grants: Sequence[Grant], check: Check) -> bool:
             return any(paths.allows(glob, subject, workspace) for glob in globs)
         return any(matches_text(glob, subject) for glob in globs)
 
-    subjects = action.subjects or action.paths
+    subjects = [each for each in action.subjects or action.paths if each not in action.harmless]
     return bool(subjects) and not action.opaque and all(map(is_matched, subjects))

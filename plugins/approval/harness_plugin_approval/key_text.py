@@ -1,38 +1,15 @@
-"""Knows the text of a private key, whole or in part, and takes it out of other text."""
+"""Takes private keys, and any part of one, out of other text."""
 
 import re
-from base64 import b64decode
+from base64 import b64encode
 from collections.abc import Collection, Iterator
+
+from harness_host import private_key_spans
 
 WITHHELD = "[private key withheld]"
 
-Span = tuple[int, int]
-
-_LONGEST_KEY = 16_000  # characters
 _PIECE = 10  # characters, enough not to occur by chance
-_EDGE = r"-{4,5} ?(BEGIN|END) ([A-Z0-9 ]{1,50}?) ?-{4,5}"
-_LINE_BREAK = r"(?:\\+r)?\\+n|\r?\n"  # also as JSON and source code write it
-# A line of a key, after any line number, file name or diff marker, and within any quotes.
-_BODY_LINE = r"""(?:.*[\s:|>"'-])?\+?([A-Za-z0-9+/=]+)[\s"'+,\\$]*"""
-_NO_BODY = r"[\W\d]*+(?:\S+[:-]\d+[:-])?[\W\d]*+(?:(?:Proc-Type|DEK-Info|Comment|Version): .*)?"
-_RUN = r"\\+[nr]|([A-Za-z0-9+/]{16,}={0,2})"
-_ANY_RUN = r"\\+[nr]|([A-Za-z0-9+/]{2,}={0,2})"
-# PEM wraps its text at 64 characters, and OpenSSH at 70.
-_WRAPPED_LINE = r"(?m)(?:^-?|[\s:]|\b\d+-)\+?((?:[A-Za-z0-9+/]{70}|[A-Za-z0-9+/]{64}))\r?$"
-_WRAPPED_END = r"\r?\n(?:.{0,300}[\s:-])?\+?([A-Za-z0-9+/]{2,68}={1,2})\r?(?:\n|$)"
-# Each has a word that is quick to look for, and a regex whose first group is the key.
-_OTHER_FORMS = (
-    ("AGE-SECRET-KEY-1", r"(AGE-SECRET-KEY-1[0-9A-Z]{58})"),
-    ("Private-Lines:", r"(?s)Private-Lines: \d+\s+(.{1,16000}?)(?:\s+Private-MAC|$)"),
-    ('"kty"', r'"(?:d|p|q|dp|dq|qi)"\s*:\s*"([\w-]{40,})"'),
-    # How OpenSSH's, Ed25519, RSA, PKCS #8 and elliptic-curve keys start in Base64.
-    ("b3BlbnNzaC1rZXktdjE", r"(b3BlbnNzaC1rZXktdjE[A-Za-z0-9+/]{20,}=*)"),
-    ("MC4CAQAwBQYDK2V", r"(MC4CAQAwBQYDK2V[A-Za-z0-9+/]{40,})"),
-    ("IBA", r"(MII[A-Za-z0-9+/]{2}[AQgw]IBA(?:AK[BC]|DANBgkq)[A-Za-z0-9+/]{20,}=*)"),
-    ("MHcCAQEE", r"(MHcCAQEE[A-Za-z0-9+/]{40,}=*)"),
-    ("AgEAMBMGByqG", r"(MIG[A-Za-z0-9+/]AgEAMBMGByqG[A-Za-z0-9+/]{20,}=*)"),
-)
-_ENCODED_PEM = "LS0tLS1CRUdJTi"  # "-----BEGIN " in Base64, as Kubernetes stores it
+_BASE64_RUN = r"\\+[nr]|([A-Za-z0-9+/]{2,}={0,2})"
 
 
 def is_key(text: str) -> bool:
@@ -43,7 +20,9 @@ def is_key(text: str) -> bool:
 
 def key_pieces(text: str) -> set[str]:
     """Short pieces of the keys in a whole file, by which any part of those keys can be recognised."""
-    lines = (line for start, end in _marked(text) for line in text[start:end].split())
+    lines = [line for start, end in private_key_spans(text) for line in text[start:end].split()]
+    if lines and is_key(text):
+        lines.append(b64encode(text.encode()).decode())  # as `base64 FILE` prints it
     return {piece for line in lines for piece in _pieces(line) if len(set(piece)) > 3 or len(piece) < _PIECE}
 
 
@@ -58,12 +37,11 @@ def _has_piece(run: str, known: Collection[str]) -> bool:
 def withhold(text: str, known: Collection[str] = (), *, by_shape: bool = False) -> str:
     """The text with a marker for each line of a key, so that lines keep their numbers.
 
-    `known` has pieces of keys that the text may show without their headers. With `by_shape`, a line that is wrapped
-    as a key's lines are is withheld too, unless a header shows that it belongs to something public.
+    `known` has pieces of keys that the text may show without their headers. `by_shape` is as for `private_key_spans`.
     """
-    spans = [*_marked(text), *(_wrapped(text) if by_shape else ())]
+    spans = private_key_spans(text, by_shape=by_shape)
     if known:
-        spans += (run.span() for run in re.finditer(_ANY_RUN, text) if run[1] and _has_piece(run[1], known))
+        spans += (run.span() for run in re.finditer(_BASE64_RUN, text) if run[1] and _has_piece(run[1], known))
     pieces, position = list[str](), 0
     for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
         if end > position:
@@ -71,67 +49,3 @@ def withhold(text: str, known: Collection[str] = (), *, by_shape: bool = False) 
             pieces += (text[position:start], re.sub(r"[^\r\n]+", WITHHELD, text[start:end]))
             position = end
     return "".join([*pieces, text[position:]])
-
-
-def _marked(text: str) -> Iterator[Span]:
-    """Keys that a header or their own first characters give away."""
-    if "PRIVATE KEY" in text:
-        for start, end, label, is_whole in _blocks(text):
-            if "PRIVATE KEY" in label:
-                yield from (is_whole and _body(text, start, end)) or _random_runs(text, start, end)
-    for word, regex in _OTHER_FORMS:
-        if word in text:
-            yield from (match.span(1) for match in re.finditer(regex, text))
-    for match in re.finditer(_ENCODED_PEM + "[A-Za-z0-9+/]{50,}=*", text) if _ENCODED_PEM in text else ():
-        if b"PRIVATE KEY" in b64decode(match[0][:64]):
-            yield match.span()
-
-
-def _blocks(text: str) -> Iterator[tuple[int, int, str, bool]]:
-    """The inside of each PEM block, with its label and whether it has both its edges."""
-    edges = list(re.finditer(_EDGE, text))
-    for before, edge, after in zip([None, *edges], edges, [*edges[1:], None], strict=False):
-        if edge[1] == "BEGIN":
-            end = min(after.start() if after else len(text), edge.end() + _LONGEST_KEY)
-            yield edge.end(), end, edge[2], bool(after and after[1] == "END" and after.start() == end)
-        elif not (before and before[1] == "BEGIN"):
-            yield max(before.end() if before else 0, edge.start() - _LONGEST_KEY), edge.start(), edge[2], False
-
-
-def _body(text: str, start: int, end: int) -> list[Span]:
-    """Every line between two edges, or none if that is not Base64, as in code that only mentions the edges."""
-    breaks = [match.span() for match in re.compile(_LINE_BREAK).finditer(text, start, end)]
-    spans = []
-    for (_, first), (last, _) in zip([(0, start), *breaks], [*breaks, (end, 0)], strict=True):
-        if last - first > 500:
-            return []
-        if first == start or (last == end and not text[first:last].endswith("=")):
-            spans += _random_runs(text, first, last)  # these lines hold the edges
-        elif not re.compile(_NO_BODY).fullmatch(text, first, last):
-            if not (line := re.compile(_BODY_LINE).fullmatch(text, first, last)):
-                return []
-            spans.append(line.span(1))
-    return spans
-
-
-def _random_runs(text: str, start: int, end: int) -> list[Span]:
-    runs = (match for match in re.compile(_RUN).finditer(text, start, end) if match[1])
-    return [run.span() for run in runs if (len(run[0]) >= 40 or run[0].endswith("=")) and _is_random(run[0])]
-
-
-def _wrapped(text: str) -> Iterator[Span]:
-    lines = [match for match in re.finditer(_WRAPPED_LINE, text) if _is_random(match[1])]
-    public = [(start, end) for start, end, label, _ in _blocks(text) if "PRIVATE" not in label] if lines else []
-    for line in lines:
-        while public and public[0][1] <= line.start(1):
-            del public[0]
-        if not (public and public[0][0] <= line.start(1)):
-            yield line.span(1)
-            if last := re.compile(_WRAPPED_END).match(text, line.end(1)):
-                yield last.span(1)
-
-
-def _is_random(run: str) -> bool:
-    """As against a path, a long name or a hexadecimal digest."""
-    capitals = sum(map(str.isupper, run))
-    return capitals > len(run) / 5 and any(map(str.islower, run))

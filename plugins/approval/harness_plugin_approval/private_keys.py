@@ -117,7 +117,7 @@ def _pieces_in(texts: Iterable[str]) -> set[str]:
 
 
 class KeysStayInFiles(Rule):
-    """A file that holds a withheld key is not overwritten with the marker in the key's place."""
+    """The marker is not written where the model means the text that it stands for, in the same file or in a copy."""
 
     name, on, live = "private_keys", "tool_call", True
 
@@ -127,6 +127,10 @@ class KeysStayInFiles(Rule):
 
     def check(self, check: Check, session: Session) -> Fail | None:
         assert check.action
-        if session.workspace and _pieces_in(_heads(session.workspace, check.action.paths)):
-            return Fail(f"{WITHHELD} stands for a key that this would destroy. Edit only the lines around it.")
-        return None
+        texts = _heads(session.workspace, check.action.paths) if session.workspace else []
+        if any(WITHHELD in text for text in texts) and not _pieces_in(texts):
+            return None  # the file has these very words, as a manual may
+        return Fail(
+            f"{WITHHELD} stands for text that this would destroy. "
+            "Edit only the lines around it, or copy the file with a command."
+        )

@@ -108,13 +108,16 @@ def test_links_and_named_settings_do_not_get_past_yes(harness, fate):
     assert fate(*reads, write("real.toml"), write("repository/config"), yes=True) == "asked asked asked asked"
 
 
-def test_accepting_edits_approves_only_what_can_be_undone(fate):
+def test_accepting_edits_approves_only_what_can_be_undone(harness, fate):
+    assert fate(write("c"), accept_edits=True) == "asked"
+    harness.use("snapshots")
     edits = write("b"), call("delete_file", path="a.txt")
     others = sh("ls"), call("pay", account="1"), write(".env"), write("harness.toml")
     assert fate(*edits, *others, accept_edits=True) == "ran ran asked asked asked asked"
 
 
 def test_the_slash_command_switches_the_level(harness):
+    harness.use("snapshots")
     asked = []
     script = [each for name in "abc" for each in ([write(name), sh(name)], "Done.")]
     agent = harness.use("approval", "files").agent(

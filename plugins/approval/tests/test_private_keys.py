@@ -99,6 +99,19 @@ def test_pages_hits_and_edits_of_a_file_with_a_key_in_it_do_not_show_or_destroy_
     assert file.read_text() == f'KEY = """\n{pem()}"""\nDEBUG = 1\n'
 
 
+def test_the_marker_is_not_written_over_base64_that_is_no_key_or_into_a_copy(harness):
+    file = harness.use("approval", "files").write("logo.txt", text := "\n".join(["logo:", *LINES]))
+    writes = [call("write_file", path=name, content=f"logo:\n{WITHHELD}\n") for name in ("logo.txt", "copy.txt")]
+    harness.run([call("read_file", path="logo.txt"), *writes, "Done."], plugins={"approval": {"yes": True}})
+    assert file.read_text() == text and not file.with_name("copy.txt").exists()
+
+
+def test_a_key_file_in_base64_is_withheld(harness):
+    harness.use("approval", "shell").write("deploy", pem())
+    run = harness.run([call("shell", command="base64 deploy"), "Done."], plugins={"approval": {"yes": True}})
+    assert set(run.result.state.calls[0].text.splitlines()[:-1]) == {WITHHELD}
+
+
 def test_a_hit_that_is_cut_out_of_a_long_line_does_not_show_a_part_of_the_key(harness):
     harness.use("approval", "files").write("account.json", json.dumps({"private_key": pem()}))
     harness.write("short", pem(lines=["FAKE1x"]))

@@ -7,6 +7,8 @@ from functools import cache
 _WITHHELD = "[The sandbox withheld the text of {}, which is secret or denied.]"
 _GIT = r"\bgit(?: -[Cc] \S+| --\S+| -P)* "
 _PRINTS_A_FILE, _SEARCHES = re.compile(_GIT + "(show|cat-file|blame|annotate) "), re.compile(_GIT + "grep ")
+_PRINTS_SETTINGS = re.compile(_GIT + r"(remote|config)\b|\.git/config\b")
+_CREDENTIAL = re.compile(r"(https?://)[^/\s@]+(?=@)|(authorization: \w+ )\S+", re.IGNORECASE)
 _PATCH = re.compile(
     r'^diff --(?:git|cc) "?(?:\w/)?(?P<old>.{1,500}?)"?(?: "?\w/(?P<new>.{1,500}?)"?)?\n(?:(?!diff --|@@).*\n){0,8}'
     r"(?P<hunks>@@.*(?:\n[-+@ \\].*)*)",
@@ -32,5 +34,7 @@ def without_hidden_files(output: str, subjects: list[str], is_hidden: Callable[[
     words = (word for each in filter(_PRINTS_A_FILE.search, subjects) for word in each.split()[2:])
     if named := first_hidden(*(word.strip("'").rpartition(":")[2] for word in words if not word.startswith("-"))):
         return _WITHHELD.format(named)
+    if any(map(_PRINTS_SETTINGS.search, subjects)):  # a remote's address or header may hold a token
+        output = _CREDENTIAL.sub(r"\1\2[withheld]", output)
     output = _PATCH.sub(patch, output)
     return _HIT.sub(hit, output) if any(map(_SEARCHES.search, subjects)) else output

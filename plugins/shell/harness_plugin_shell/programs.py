@@ -31,13 +31,17 @@ _WRAPPERS = {
 }
 _FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 
+# No argument makes one of these write or run anything, so they are safe outside the read-only sandbox too.
+ALWAYS_HARMLESS = {
+    *("cat", "cd", "column", "cut", "diff", "echo", "egrep", "fgrep", "grep", "head", "jq", "ls", "nl", "pwd", "rev"),
+    *("sleep", "tac", "tail", "tr", "true", "wc"),
+}
 _READERS = {
-    *(":", "[", "basename", "break", "cat", "cd", "cksum", "cmp", "column", "comm", "continue", "cut", "df", "diff"),
-    *("dirname", "du", "echo", "egrep", "exit", "expand", "expr", "false", "fgrep", "file", "fold", "grep", "head"),
-    *("hexdump", "id", "join", "jq", "ls", "md5sum", "nl", "nm", "nproc", "objdump", "od", "paste", "popd", "printf"),
-    *("pushd", "pwd", "read", "readelf", "readlink", "realpath", "rev", "seq", "set", "sha1sum", "sha256sum"),
-    *("sha512sum", "sleep", "stat", "strings", "tac", "tail", "test", "tr", "true", "type", "uname", "wc", "whereis"),
-    *("which", "whoami", "zcat", "zgrep"),
+    *ALWAYS_HARMLESS,
+    *(":", "[", "basename", "break", "cksum", "cmp", "comm", "continue", "df", "dirname", "du", "exit", "expand"),
+    *("expr", "false", "file", "fold", "hexdump", "id", "join", "md5sum", "nm", "nproc", "objdump", "od", "paste"),
+    *("popd", "printf", "pushd", "read", "readelf", "readlink", "realpath", "seq", "set", "sha1sum", "sha256sum"),
+    *("sha512sum", "stat", "strings", "test", "type", "uname", "whereis", "which", "whoami", "zcat", "zgrep"),
     *("command", "nice", "time", "timeout", "xargs"),  # what they start is judged by itself
 }
 # Programs that only read, unless an argument matches.

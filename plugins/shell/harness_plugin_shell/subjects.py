@@ -7,6 +7,7 @@ a variable that changes what programs run (`PATH=bin`), and an expansion that ev
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -46,6 +47,7 @@ class Parsed(NamedTuple):
     subjects: list[str]
     opaque: bool  # it may run a program that the subjects do not show
     only_reads: bool
+    harmless: Sequence[str] = ()  # the subjects that only change folder, print, or filter what the others print
 
 
 def parse(line: str) -> Parsed:
@@ -53,13 +55,15 @@ def parse(line: str) -> Parsed:
     found = _Findings(line)
     _Script(line, found).read(0)
     subjects = list(dict.fromkeys(found.subjects)) or [line.strip()]
-    return Parsed(subjects, found.opaque, not (found.opaque or found.has_effects))
+    # With a redirection, `echo` could put code in a scratch file, for an allowed program to run.
+    harmless = [] if found.writes else [each for each in subjects if each.partition(" ")[0] in programs.ALWAYS_HARMLESS]
+    return Parsed(subjects, found.opaque, not (found.opaque or found.has_effects), harmless)
 
 
 class _Findings:
     def __init__(self, line: str) -> None:
         self.subjects: list[str] = []
-        self.opaque = self.has_effects = False
+        self.opaque = self.has_effects = self.writes = False
         self._room = 10_000 + 10 * len(line)  # nested commands repeat each other's text
 
     def has_room(self, text: str, depth: int) -> bool:
@@ -175,7 +179,7 @@ class _Script:
         if target.startswith(("/dev/tcp/", "/dev/udp/")) or (
             ">" in operator and not is_descriptor and not _NO_FILE.fullmatch(target)
         ):
-            self._found.has_effects = True
+            self._found.has_effects = self._found.writes = True
             if not _SCRATCH_FILE.fullmatch(target):
                 self._add(f"> {target}")
 

@@ -40,7 +40,7 @@ class Shell(Tool):
         command, network, background = arguments["command"], arguments.get("network"), arguments.get("background")
         self._check(command, None if background else arguments.get("timeout"))  # a job has no timeout
         parsed = parse(command)
-        effects, permissions, cautions = ["read", "write", "exec"], [], []
+        effects, permissions, cautions, harmless = ["read", "write", "exec"], [], [], list[str]()
         if network:
             effects, permissions, cautions = [*effects, "network"], ["network"], ["It asks for the network."]
         if not isinstance(executor := session.executor, LocalExecutor):
@@ -51,8 +51,11 @@ class Shell(Tool):
             if self._settings.sandbox != "off":
                 permissions.append("unconfined")
                 cautions.append("To let --yes approve such commands, add --sandbox off.")
-        elif parsed.only_reads and not (network or background) and _suits_a_reader(command, parsed.subjects, executor):
-            effects = ["read"]
+        elif not network and _suits_a_reader(command, parsed.subjects, executor):
+            if parsed.only_reads and not background:
+                effects = ["read"]
+            else:
+                harmless += parsed.harmless
         return Action(
             effects=effects,
             subjects=parsed.subjects,
@@ -60,6 +63,7 @@ class Shell(Tool):
             permissions=permissions,
             preview=command,
             caution=" ".join(cautions),
+            harmless=harmless,
         )
 
     async def execute(

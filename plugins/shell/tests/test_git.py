@@ -126,3 +126,10 @@ def test_under_landlock_any_setting_of_the_users_own_survives_a_running_command(
     said = landlock("touch started; until test -e go; do sleep 0.05; done")
     user.join()
     assert said == "(no output)" and "alias.mine" in landlock.git("config --list")
+
+
+def test_git_does_not_show_a_remotes_token(shell):
+    shell.git("init"), shell.git("remote add origin https://me:plum@example.invalid/a.git")
+    shell.git("config http.extraheader 'AUTHORIZATION: basic plum'")
+    texts = shell.each("git remote -v", "git config --list", "cat .git/config")
+    assert all("plum" not in text and "@example.invalid/a.git" in text for text in texts)

@@ -68,3 +68,15 @@ def test_a_reader_that_names_a_toolchain_in_the_home_folder_is_not_told_that_it_
     (Path.home() / ".cargo").mkdir()
     (Path.home() / ".cargo/config.toml").write_text("here")
     assert shell.each("cat ~/.cargo/config.toml", 'cat "$HOME"/.cargo/config.toml') == ["here"] * 2
+
+
+def test_an_allowed_command_needs_no_rule_for_the_filters_around_it(shell, elsewhere):
+    shell.harness.use("approval").write("sub/a", "")
+    allowed = ["cd sub && touch b 2>&1 | tail -5", "touch b; echo done"]
+    others = ["touch b | sed -n 1p", "touch b | ./tail", "echo x > /tmp/a; touch b", "touch b; cat b > c", "cat b &"]
+    others += [f"touch b; cat {elsewhere}", "touch b; echo $(rm b)"]
+    asked = []
+    options = {"on_need_human": lambda request: asked.append(request.arguments["command"]) or "approve"}
+    shell.harness.configure(plugins={"approval": {"allow": ["shell(touch *)"]}})
+    shell.each(*allowed, *others, **options)
+    assert asked == others

@@ -9,12 +9,13 @@ import stat
 Snapshot = tuple[int, "bytes | str | dict[str, Snapshot]"] | None  # a mode, and content, a link's target or entries
 
 _HARMLESS_SETTING = r"""(?x)
-    branch\..+\.(remote|pushremote|merge|rebase|description|vscode-merge-base) | branch\.(sort|autosetup\w+)
+    branch\..+\.(?!mergeoptions)[\w-]+ | branch\.(sort|autosetup\w+)
     | remote\..+\.(url|pushurl|fetch|push|tagopt|prune|mirror|promisor|partialclonefilter|gh-resolved)
     | remote\.pushdefault | submodule\..+\.(url|active|branch) | submodule\.(active|recurse)
     | (user|author|committer)\.(name|email) | (advice|color|pull|push|fetch|rebase|rerere|status|log|index|init)\.
       (?!templatedir)[\w.]+
     | core\.(autocrlf|eol|safecrlf|filemode|ignorecase|symlinks|quotepath|sparsecheckout\w*|untrackedcache|longpaths)
+    | core\.(abbrev|whitespace) | commit\.(verbose|cleanup) | extensions\.worktreeconfig | user\.signingkey
     | (commit|tag)\.gpgsign | merge\.(ff|conflictstyle) | diff\.(algorithm|renames) | gc\.auto | lfs\.repository\w+
 """
 

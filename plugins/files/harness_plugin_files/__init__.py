@@ -50,9 +50,7 @@ def _workspace_files(session: Session, settings: Settings) -> DiskFiles | None:
 
 @hookimpl
 def harness_services(settings: Settings) -> list[Service]:
-    return [
-        Service(FILES, lambda session: _workspace_files(session, settings)),
-    ]
+    return [Service(FILES, lambda session: _workspace_files(session, settings))]
 
 
 @hookimpl

@@ -2,7 +2,6 @@
 
 import io
 import posixpath
-import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,16 @@ from typing import Annotated, Any, BinaryIO
 
 from pydantic import BeforeValidator
 
-from harness_host import PATH_LIMITS, Action, FileStore, Session, ToolError, ToolResult, is_secret_file
+from harness_host import (
+    PATH_LIMITS,
+    Action,
+    FileStore,
+    Session,
+    ToolError,
+    ToolResult,
+    is_secret_file,
+    private_key_spans,
+)
 from harness_plugin_files.disk import DiskFiles
 
 _HINTS: dict[type[OSError], str] = {
@@ -20,7 +28,6 @@ _HINTS: dict[type[OSError], str] = {
 }
 _NOTE_CHARACTERS = 300
 _MOST_COMPARED = 2000  # names
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?:[\w+/=\s\\:,]++|-(?!----))*+")
 
 
 def _unless_blank(value: Any) -> Any:
@@ -107,7 +114,11 @@ def as_lines(content: bytes) -> str:
 
 def without_keys(content: bytes) -> bytes:
     """The same lines, with any private key in them blanked."""
-    return _PRIVATE_KEY.sub(lambda key: b"\n" * key[0].count(b"\n"), content)
+    kept, position = list[bytes](), 0
+    for start, end in private_key_spans(content.decode("latin-1")):  # one character for each byte
+        kept += (content[position:start], b"\n" * content.count(b"\n", start, end))
+        position = end
+    return b"".join([*kept, content[position:]])
 
 
 def is_step(session: Session) -> bool:

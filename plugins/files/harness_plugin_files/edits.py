@@ -13,6 +13,7 @@ from harness_plugin_files.diffs import shared_ends
 _CHUNK = 1 << 20
 _LARGEST_COMPARED = 1_000_000  # bytes; in a larger file, no near miss is sought
 _NAMED = 10
+_WITHOUT_NUMBERS = "Leave out the number and the tab that read_file puts before each line."
 
 
 def replaced(content: bytes, old: str, new: str, *, everywhere: bool = False, quote: bool = True) -> tuple[bytes, int]:
@@ -33,6 +34,7 @@ def replaced(content: bytes, old: str, new: str, *, everywhere: bool = False, qu
         raise ToolError(f"`old` is not in the file. {_why_not(content, old, quote)}")
     if not everywhere and wanted.search(content, first.start() + 1 + content.startswith(b"\r\n", first.start())):
         raise ToolError(_ambiguity(content, _pattern(old)))
+    _refuse_copied_numbers(content, new)
     inserted = new[head : len(new) - tail].encode()
     if not inserted.isascii() and not _is_utf8(content):
         raise ToolError("The file is not UTF-8, so only ASCII can be put into it. Convert it first.")
@@ -47,6 +49,18 @@ def replaced(content: bytes, old: str, new: str, *, everywhere: bool = False, qu
         done, places = end, places + 1
     edited.write(view[done:])
     return edited.getvalue(), places
+
+
+def _is_numbered(text: str) -> bool:
+    """Whether most lines start as read_file's do. A model adds lines of its own without a number."""
+    lines = text.removesuffix("\n").split("\n")
+    return 2 * sum(bool(re.match(r" *\d+\t", line)) for line in lines) >= len(lines)
+
+
+def _refuse_copied_numbers(content: bytes, text: str) -> None:
+    """Numbered lines are refused, unless the file is a table: it has such lines, or a tab within its first line."""
+    if re.match(r" *\d+\t", text) and _is_numbered(text) and not re.search(rb"(?m)\A[^\n]*\S\t|^ *\d+\t", content):
+        raise ToolError(f"{_WITHOUT_NUMBERS} If the numbers belong in the file, delete it and write it anew.")
 
 
 def _pattern(text: str) -> bytes:
@@ -65,8 +79,8 @@ def _ambiguity(content: bytes, pattern: bytes) -> str:
 def _why_not(content: bytes, old: str, quote: bool) -> str:
     if "\ufffd" in old:
         return "Each \ufffd stands for a byte that is not UTF-8: choose text without one."
-    if all(re.match(r" *\d+\t", line) for line in old.splitlines()):
-        return "Leave out the number and the tab that read_file puts before each line."
+    if _is_numbered(old):
+        return _WITHOUT_NUMBERS
     advice = "Read the file, and copy the text exactly."
     if not quote or len(content) > _LARGEST_COMPARED:
         return advice
@@ -106,6 +120,7 @@ def rewritten(content: bytes | None, text: str) -> bytes:
     new = text.encode()
     if not content or is_binary(content):
         return new
+    _refuse_copied_numbers(content, text)
     if "\ufffd" in text and not _is_utf8(content):
         raise ToolError("The file is not UTF-8, and each \ufffd would replace one of its characters. Use edit_file.")
     if 0 < content.count(b"\r\n") == content.count(b"\n"):

@@ -6,7 +6,7 @@ import posixpath
 from typing import BinaryIO, NotRequired, TypedDict, cast
 
 from harness_host import CHANGES, CallRecord, EventType, FileStore, Key, Session, as_text, events
-from harness_plugin_files.access import opened, store_of
+from harness_plugin_files.access import as_lines, opened, store_of
 from harness_plugin_files.disk import DiskFiles
 
 _LARGEST_HASHED = 4_000_000
@@ -79,20 +79,33 @@ def mark_seen(session: Session, path: str, state: str | None) -> None:
         last_seen(session)[path] = state
 
 
-def changed_behind_commands(session: Session, path: str, state: str) -> bool:
+def was_left_by_a_command(session: Session, path: str) -> bool:
+    """Whether the last change to the file, or its removal, was made by one of the turn's own commands. It blocks."""
+    store = store_of(session)
+    if not (isinstance(store, DiskFiles) and (log := session.service(CHANGES))):
+        return False
+    commands = [call for call in session.state.calls if "exec" in call.effects and call.started]
+    try:
+        changed = store.status(path).st_ctime
+    except FileNotFoundError:
+        return any(path in session.block_on(log.made_by(call.key)) for call in reversed(commands))
+    return any(_made(session, call, path, changed) for call in reversed(commands))
+
+
+def may_have_seen_older_text(session: Session, path: str, content: bytes) -> bool:
     """Whether a command or a search may have shown the agent this file as it no longer is. It blocks."""
     store = store_of(session)
     if not isinstance(store, DiskFiles):
         return False
     own = next((each.data for each in reversed(session.root.events(INTENT)) if each.data["path"] == path), None)
-    if own and own["after"] == state:
+    if own and own["after"] == sha256(content):
         return own.get("blind", False)
     changed, start = store.status(path).st_ctime, _attempt_start(session)
     for call in reversed(session.state.all_calls.values()):
         if not (call.started and call.started > start and _shows_files(call)):
             continue
         names_it = posixpath.basename(path) in as_text(call.arguments)
-        if names_it and (call.started > changed or _made(session, call, path, changed)):
+        if names_it and (_showed(call, content) if call.started > changed else _made(session, call, path, changed)):
             return False
         if call.started < changed:
             return True
@@ -103,10 +116,16 @@ def _shows_files(call: CallRecord) -> bool:
     return "exec" in call.effects or ("read" in call.effects and call.tool not in ("read_file", "list_files"))
 
 
+def _showed(call: CallRecord, content: bytes) -> bool:
+    """Whether the result has every line of the file, as that of `cat` does and that of `wc` or `git add` does not."""
+    shown = call.text or as_text(call.data)
+    return len(content) <= 4 * len(shown) and all(line.strip() in shown for line in as_lines(content).split("\n"))
+
+
 def _made(session: Session, call: CallRecord, path: str, moment: float) -> bool:
     """Whether the change at that moment was the call's own."""
     assert call.started
-    if set(call.effects) <= {"read"} or moment > call.started + call.latency_ms / 1000 + 0.05:
+    if set(call.effects) <= {"read"} or not 0 <= moment - call.started <= call.latency_ms / 1000 + 0.05:
         return False
     log = session.service(CHANGES)
     return not log or path in session.block_on(log.made_by(call.key))

@@ -81,8 +81,13 @@ class _Change:
         if self.intent:
             return self.state == self.intent["before"]
         if last := seen.last_seen(self.session).get(self.path):
-            return self.state is not None and last in (self.state, seen.stamp(self.store, self.path))
-        self.is_blind = self.state is not None and seen.changed_behind_commands(self.session, self.path, self.state)
+            if self.state is not None and last in (self.state, seen.stamp(self.store, self.path)):
+                return True
+            if not seen.was_left_by_a_command(self.session, self.path):
+                return False
+            self.is_blind = self.before is not None
+        elif self.before is not None:
+            self.is_blind = seen.may_have_seen_older_text(self.session, self.path, self.before)
         return self.operation == "edit" or not self.is_blind  # an edit leaves the unseen part as it is
 
     @cached_property
@@ -180,8 +185,8 @@ async def _apply(session: Session, operation: Operation, **arguments: Any) -> st
             await in_thread(change.make)
     kind = "created" if intent["before"] is None else "deleted" if intent["after"] is None else "changed"
     session.append(CHANGED, Changed(path=change.path, diff=intent["diff"], kind=kind, call=session.call.id))
-    if operation != "edit" or seen.last_seen(session).get(change.path):  # an edit shows nothing of an unread file
-        seen.mark_seen(session, change.path, intent["after"])
+    is_known = operation != "edit" or (seen.last_seen(session).get(change.path) and "blind" not in intent)
+    seen.mark_seen(session, change.path, intent["after"] if is_known else None)  # an edit shows nothing of the rest
     places = f" in {intent['places']:,} places" if "places" in intent else ""
     return f"{kind.capitalize()} {change.path}{places}."
 

@@ -37,6 +37,8 @@ def changes(result):
         (b"x\r\nx\nx", call("edit_file", path="a", old="x", new="1\n2", replace_all=True), b"1\r\n2\r\n1\n2\n1\n2"),
         (b"x", call("edit_file", path="a", old="x", new="y", replace_all=""), b"y"),
         (b"", edit("", "new"), b"new"),
+        (b"1\tx\n", write("1\tx\n2\ty\n"), b"1\tx\n2\ty\n"),
+        (b"id\tname\n", write("1\tx\n"), b"1\tx\n"),
         (b"a\r\nb", edit("b", "b\nc"), b"a\r\nb\r\nc"),
         (b"a\r\nb\nc\r\n", edit("a\nb\nc", "a\nB\nc"), b"a\r\nB\nc\r\n"),
         (b"caf\xe9 a=1\n", edit("a=1", "a=2"), b"caf\xe9 a=2\n"),
@@ -61,6 +63,9 @@ def test_a_change_keeps_every_other_byte(harness, before, change, after):
             "line 2:\ndef add(x):\n    return x",
         ),
         (b"x\n", edit("1\tx", "y"), "Leave out the number"),
+        (b"x\ny\n", edit("x\n2\ty", "z"), "Leave out the number"),
+        (b"x\ny\n", edit("x\ny", "1\tx\n2\tz"), "Leave out the number"),
+        (b"x\ny\n", write("1\tx\nnew\n2\ty\n"), "Leave out the number"),
         (b"\tx = 1", edit("    x = 1", "y"), "other whitespace"),
         (b"x", edit("", "y"), "must be text"),
         (b"x", edit("x", "y", "none"), "does not exist"),
@@ -227,7 +232,9 @@ def sh(command: str, session: Session) -> str:
     return subprocess.run(command, shell=True, cwd=session.workspace, capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("between", [[], [call("sh", command="true")], [edit("old", "older", "notes")]])
+@pytest.mark.parametrize(
+    "between", [[], [call("sh", command="true")], [call("sh", command="wc notes")], [edit("old", "older", "notes")]]
+)
 def test_a_change_by_the_user_is_kept_though_the_file_was_read_by_a_command(harness, between):
     file, cat = harness.use("snapshots").write("notes", "old"), call("sh", command="cat notes")
     agent = harness.agent([cat, "Done.", *between, write("mine", "notes"), "Done."], tools=[sh])
@@ -235,6 +242,24 @@ def test_a_change_by_the_user_is_kept_though_the_file_was_read_by_a_command(harn
     file.write_text("old, and theirs")
     assert "has changed since" in agent.run("Write.", session="s").trace[-1]["error"]
     assert "theirs" in file.read_text()
+
+
+def test_a_change_by_the_user_that_a_command_has_shown_can_be_replaced(harness):
+    file, cat = harness.write("notes", "old"), call("sh", command="cat -n notes")
+    agent = harness.agent([cat, "Done.", cat, write("mine", "notes"), "Done."], tools=[sh])
+    agent.run("Look.", session="s")
+    file.write_text("old\nand theirs\n")
+    agent.run("Write.", session="s")
+    assert file.read_text() == "mine"
+
+
+def test_the_agents_own_command_does_not_make_it_read_a_file_again_before_an_edit(harness):
+    file, read = harness.use("snapshots").write("a", "one two three"), call("read_file", path="a")
+    script = [read, call("sh", command="sed -i s/one/1/ *"), edit("two", "2"), edit("three", "3"), write("x")]
+    trace = harness.run([*script, "Done."], tools=[sh]).result.trace
+    assert file.read_text() == "1 2 3" and "has changed since" in trace[-1]["error"]
+    harness.run([read, call("sh", command="mv a b"), write("anew"), "Done."], tools=[sh])
+    assert file.read_text() == "anew"
 
 
 @pytest.mark.parametrize("command", ["cat notes", "echo new > notes", "true"])

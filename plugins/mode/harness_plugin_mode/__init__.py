@@ -40,8 +40,8 @@ class Settings(Options):
     @classmethod
     def _are_new(cls, modes: dict[str, Mode]) -> dict[str, Mode]:
         modes = {name.lower(): mode for name, mode in modes.items()}
-        for name in modes.keys() & BUILT_IN.keys():
-            raise ValueError(f"{name} is built in. Give your mode another name")
+        if taken := modes.keys() & BUILT_IN.keys():
+            raise ValueError(f"{min(taken)} is built in. Give your mode another name")
         return modes
 
     @model_validator(mode="after")

@@ -83,6 +83,9 @@ class ChangeLog:
                     await self._look_again()
             if paths:
                 await self._look_at(paths, self._commands())
+                if isinstance(self.files, DiskFiles):
+                    above = {str(folder) for path in paths for folder in Path(path).parents}
+                    await in_thread(self.files.note_empty_folders, above)
             self._view = replace(self._view, running={**self._view.running, key: list(paths) if paths else None})
             await self._save()
 

@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -106,6 +106,7 @@ class Tracker:
                 self._git.run("update-index", "--force-remove", "-z", "--stdin", lines=removed)
             if added:
                 self._git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", lines=added)
+            self._files.note_empty_folders(self._folders_without_files(set(ignored)))
             self._files.copies.keep(name_of(each.version) for each in seen.values())
             (self._store.folder / "workspaces" / digest(str(self._files.root))).write_text(self._folder.name)
         return replace(view, seen=seen | view.seen, baseline_ns=(now := time.time_ns()), looked_ns=now, ignored=ignored)
@@ -186,6 +187,15 @@ class Tracker:
         names = self._git.run(*self._others, "--ignored", "--directory")
         pairs = zip_longest(names, names[1:], fillvalue="")
         return [name for name, after in pairs if not (name.endswith("/") and after.startswith(name))]
+
+    def _folders_without_files(self, ignored: set[str]) -> Iterator[str]:
+        """Those that hold no file of the index. git names only the outermost."""
+        folders = [name for name in self._git.run(*self._others, "--directory") if name.endswith("/")]
+        while folders:
+            yield (folder := folders.pop())
+            with suppress(OSError), os.scandir(self._files.root / folder) as entries:
+                inner = (f"{folder}{entry.name}/" for entry in entries if entry.is_dir(follow_symlinks=False))
+                folders += (name for name in inner if name not in ignored)
 
     def _suits_index(self, path: str, status: os.stat_result, room: int) -> bool:
         """The index cannot hold unusual permissions, and git copies whatever is put into it."""

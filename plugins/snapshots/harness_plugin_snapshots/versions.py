@@ -6,14 +6,14 @@ A version is the text `FORM:NAME`, or `None` for no file. NAME is the git object
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
-from harness_host import FileStore, is_secret_file
+from harness_host import FileStore, is_secret_file, private_key_spans
 from harness_plugin_snapshots.store import Copies, object_id
 
 Version = str | None
@@ -27,8 +27,7 @@ NO_COPY = {
 INDEX_FORMS = {"100644": "file", "100755": "program", "120000": "link"}
 LARGEST_NAMED = 1 << 27  # a file that a tool names is copied up to this size
 
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?:\s+|\\n)[\w+/]")
-_KEY_FILES = (b"PuTTY-User-Key-File-", b"AGE-SECRET-KEY-1")
+_BLOCK, _OVERLAP = 1 << 20, 20_000  # a file is searched in parts, and any key lies whole in one of them
 _READ = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
@@ -54,7 +53,9 @@ def large_version(found: os.stat_result) -> str:
 
 
 def is_secret(path: str, content: bytes) -> bool:
-    return is_secret_file(path) or content.startswith(_KEY_FILES) or bool(_PRIVATE_KEY.search(content))
+    """Whether the file is secret by its name, or holds a private key."""
+    blocks = (content[start : start + _BLOCK + _OVERLAP] for start in range(0, len(content), _BLOCK))
+    return is_secret_file(path) or any(private_key_spans(block.decode("latin-1")) for block in blocks)
 
 
 class Files:
@@ -138,6 +139,21 @@ class DiskFiles(Files):
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(self.root / path)  # noqa: PTH112  # which never raises
 
+    def note_empty_folders(self, names: Iterable[str]) -> None:
+        """Those of these folders that are empty were there before the agent's files, so an undo leaves them."""
+        with (self.copies.folder / "empty-folders").open("ab") as noted:
+            for name in names:
+                with suppress(OSError), os.scandir(folder := self.root / name) as entries:
+                    if next(entries, None) is None:
+                        noted.write(os.fsencode(folder) + b"\0")
+
+    def _remove_emptied_folders(self, file: Path) -> None:
+        noted = self.copies.folder / "empty-folders"
+        kept = {self.root, *map(Path, os.fsdecode(noted.read_bytes() if noted.exists() else b"").split("\0"))}
+        with suppress(OSError):  # up to the first folder that is not empty
+            for folder in takewhile(lambda each: each not in kept and each.is_relative_to(self.root), file.parents):
+                folder.rmdir()
+
     def is_behind_link(self, path: str) -> bool:
         folder = (self.root / path).parent
         return os.path.realpath(folder) != str(folder)
@@ -163,11 +179,7 @@ class DiskFiles(Files):
             raise OSError("a link has taken the place of its folder")
         if content is None:
             file.unlink()
-            with suppress(OSError):  # up to the first folder that is not empty
-                for folder in file.parents:
-                    if folder == self.root or not folder.is_relative_to(self.root):
-                        break
-                    folder.rmdir()
+            self._remove_emptied_folders(file)
             return
         file.parent.mkdir(parents=True, exist_ok=True)
         draft = file.with_name(f".harness-{os.urandom(6).hex()}.tmp")

@@ -156,6 +156,21 @@ def test_no_copy_is_kept_of_a_secret_or_a_large_file(harness, agent):
     assert not any(b"hunter2" in each for each in copies(harness))
 
 
+def test_no_copy_is_kept_of_a_key_that_starts_with_a_comment(harness, agent):
+    harness.write("keys.txt", f"# created: today\nAGE-SECRET-KEY-1{'Q' * 58}\n")
+    agent(run("echo > a"), "Done.").run("Go.")
+    assert copies(harness) and not any(b"AGE-SECRET" in each for each in copies(harness))
+
+
+@pytest.mark.parametrize(
+    "change", [run("mkdir out/logs/new; echo > out/logs/new/a"), call("write_file", path="out/logs/new/a", content="")]
+)
+def test_an_undo_leaves_a_folder_that_was_there_and_empty(harness, agent, change):
+    (folder := harness.workspace / "out/logs").mkdir(parents=True)
+    (made := agent(change, "Done.")).run("Go.", session="s")
+    assert "Removed" in slash(made, "undo") and list(folder.iterdir()) == []
+
+
 def test_an_undo_leaves_files_that_were_only_ignored(harness, agent):
     harness.write(".gitignore", "data/\n*.db"), harness.write("data/a", "mine"), harness.write("x/b.db", "mine")
     made = agent(run("rm .gitignore; echo >> x/b.db; echo > x/new"), "Done.")

@@ -96,8 +96,8 @@ def test_a_question_is_answered_and_the_servers_flags_stay_its_own(harness, serv
     page.get_by_role("button", name="Answer").click()
     page.locator(".request", has_text="write_file").get_by_role("button", name="Deny").click()
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    served.until(lambda: served.get("session", session="s")["status"] not in ("running", "waiting"))
-    assert served.get("session", session="s")["error"] is None
+    served.until(lambda: model.requests[2:])
+    assert "A human denied" in str(model.requests[2])
     assert "Ultramarine" in str(model.requests[1]) and not (harness.workspace / "a.txt").exists()
 
 

@@ -1,4 +1,4 @@
-"""Runs git on the private store. It reads none of the user's configuration, and never opens their repository."""
+"""Runs git on the private store. It reads none of the user's configuration, and never changes their repository."""
 
 import os
 import shutil

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,11 +19,15 @@ def patterns(workspace: Path, private: Iterable[Path], given: Iterable[str]) -> 
     return [*_from_above(workspace), *CACHES, *given, *own]
 
 
+def repository_of(workspace: Path) -> Path | None:
+    """The top of the user's git work tree that holds the workspace."""
+    return next((folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists()), None)
+
+
 def _from_above(workspace: Path) -> Iterator[str]:
     """The repository's rules that git would not find, since it is shown only the workspace."""
     folders = [workspace, *workspace.parents]
-    top = next((folder for folder in folders if (folder / ".git").exists()), None)
-    if top is None:
+    if not (top := repository_of(workspace)):
         return
     above = reversed(folders[1 : folders.index(top) + 1])
     for folder, name in [(top, ".git/info/exclude"), *((folder, ".gitignore") for folder in above)]:
@@ -51,13 +55,14 @@ def _moved_down(line: str, folders: tuple[str, ...]) -> str | None:
     return f"{sign}/{glob}"
 
 
-def changed_within(path: Path, span_ns: range, caches: Globs) -> bool:
-    """Whether the file, or a file in the folder, is gone or has been touched within that time."""
+def changed_within(path: Path, spans_ns: Sequence[range], caches: Globs) -> bool:
+    """Whether the file, or a file in the folder, is gone or has been touched within those times."""
     try:
         if path.is_symlink() or not path.is_dir():
-            return path.lstat().st_ctime_ns in span_ns
+            touched = path.lstat().st_ctime_ns
+            return any(touched in span for span in spans_ns)
         with os.scandir(path) as entries:
             names = [entry.name for entry in entries if not caches.matches(entry.name)]
     except OSError:
         return True
-    return any(changed_within(path / name, span_ns, caches) for name in names)
+    return any(changed_within(path / name, spans_ns, caches) for name in names)

@@ -100,10 +100,10 @@ class ChangeLog:
         self._session.append(COMPLETED, {})
         await self._session.commit()
 
-    async def unrecorded(self, turn: int) -> list[str]:
-        """The ignored paths that have changed since that turn's first command, if it is the latest that ran one."""
+    async def unrecorded(self, turn: int, spans_ns: Sequence[range] | None = None) -> list[str]:
+        """The ignored paths that changed in that turn (in those times), if it is the latest that ran a command."""
         if self._tracker and self._view.baseline_ns and self._view.period.startswith(f"{turn} "):
-            return await in_thread(self._tracker.unrecorded, self._view)
+            return await in_thread(self._tracker.unrecorded, self._view, spans_ns)
         return []
 
     # Looking

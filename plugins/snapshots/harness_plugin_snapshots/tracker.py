@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -90,7 +90,8 @@ class Tracker:
             earlier = self._start_from_last_session()
             ignored = self._ignored()
             indexed, others = self._differing()
-            found = {path: self._files.status(path) for path in (*indexed, *others)}
+            forced = self._tracked_though_ignored()
+            found = {path: self._files.status(path) for path in (*indexed, *others, *forced)}
             secrets = [path for path in (*ignored, *found) if is_secret_file(path)]
             seen = {path: self._see(path, earlier.get(path)) for path in secrets}
             added = []
@@ -106,6 +107,7 @@ class Tracker:
                 self._git.run("update-index", "--force-remove", "-z", "--stdin", lines=removed)
             if added:
                 self._git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", lines=added)
+            ignored = self._ignored() if forced else ignored
             self._files.note_empty_folders(self._folders_without_files(set(ignored)))
             self._files.copies.keep(name_of(each.version) for each in seen.values())
             (self._store.folder / "workspaces" / digest(str(self._files.root))).write_text(self._folder.name)
@@ -140,16 +142,16 @@ class Tracker:
                 return each.lstat().st_ctime_ns
         return 0
 
-    def unrecorded(self, view: View) -> list[str]:
-        """The ignored files and folders, and git's own data, that changed between the baseline and the last look."""
+    def unrecorded(self, view: View, spans_ns: Sequence[range] | None) -> list[str]:
+        """The ignored paths, and git's own data, that changed in those times, or else since the baseline."""
         root, caches, own = self._files.root, Globs(ignoring.CACHES), self._store.home.resolve()
         ignored = dict.fromkeys([*view.ignored, *(self._ignored() if git.is_installed() else ())])
         names = [name for name in ignored if not (caches.matches(name) or name in view.seen or root / name == own)]
-        top = next((folder / ".git" for folder in (root, *root.parents) if (folder / ".git").exists()), root / ".git")
+        top = (ignoring.repository_of(root) or root) / ".git"
         history = [part for name in _HISTORY if (part := top / name).exists()]
-        span_ns = range(view.baseline_ns, view.looked_ns + 1)
-        changed = [name for name in names if ignoring.changed_within(root / name, span_ns, caches)]
-        if any(ignoring.changed_within(part, span_ns, caches) for part in history):
+        spans_ns = [range(view.baseline_ns, view.looked_ns + 1)] if spans_ns is None else spans_ns
+        changed = [name for name in names if ignoring.changed_within(root / name, spans_ns, caches)]
+        if any(ignoring.changed_within(part, spans_ns, caches) for part in history):
             changed.append(".git/")
         return changed
 
@@ -187,6 +189,20 @@ class Tracker:
         names = self._git.run(*self._others, "--ignored", "--directory")
         pairs = zip_longest(names, names[1:], fillvalue="")
         return [name for name, after in pairs if not (name.endswith("/") and after.startswith(name))]
+
+    def _tracked_though_ignored(self) -> list[str]:
+        """The files that the user has added to their own repository against its .gitignore. Only its index is read."""
+        root = self._files.root
+        if not (top := ignoring.repository_of(root)):
+            return []
+        try:
+            folder = top / ".git"
+            if folder.is_file():  # a worktree or a submodule
+                folder = top / os.fsdecode(folder.read_bytes()).strip().removeprefix("gitdir: ")
+            names = git.Git(self._store.folder, top, folder / "index").run("ls-files", "-ciz", "--exclude-standard")
+        except OSError:
+            return []
+        return [path.relative_to(root).as_posix() for name in names if (path := top / name).is_relative_to(root)]
 
     def _folders_without_files(self, ignored: set[str]) -> Iterator[str]:
         """Those that hold no file of the index. git names only the outermost."""

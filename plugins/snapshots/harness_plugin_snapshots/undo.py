@@ -10,6 +10,8 @@ from harness_plugin_snapshots.record import CHANGED, UNDONE, Step, Undone, stand
 from harness_plugin_snapshots.store import replace_file
 from harness_plugin_snapshots.versions import NO_COPY, Files, content_of, form_of, name_of
 
+_TICK_NS = 10_000_000  # a file's times may lag behind the clock by this much
+
 
 @dataclass
 class Report:
@@ -57,9 +59,20 @@ async def undo(session: Session, turns: Collection[int], *, tell_model: bool = T
     return report
 
 
-async def obstacles(session: Session, turn: int) -> list[str]:
-    """The paths that an undo of the turn could not put back. Nothing is changed."""
-    return (await _restore(session, [turn], act=False)).kept
+async def obstacles(session: Session) -> tuple[list[str], set[str]]:
+    """The paths that an undo of the present turn would keep: those that the agent may have changed, and the others.
+
+    The others changed between its calls, as a check's log or build output does. Nothing is changed.
+    """
+    state = session.state
+    kept = (await _restore(session, [state.turn], act=False)).kept
+    if state.children or any(isinstance(call.data, dict) and "job" in call.data for call in state.all_calls.values()):
+        return kept, set()  # those go on working between the calls
+    times = ((call.started, call.started + call.latency_ms / 1000) for call in state.calls if call.started)
+    spans_ns = [range(int(start * 1e9) - _TICK_NS, int(end * 1e9) + 1) for start, end in times]
+    own = {step.path for step in standing_steps(state) if step.turn == state.turn and step.by_call}
+    own.update(await log_of(session).unrecorded(state.turn, spans_ns))
+    return [path for path in kept if path in own], set(kept) - own
 
 
 async def _restore(session: Session, turns: Collection[int], *, act: bool) -> Report:

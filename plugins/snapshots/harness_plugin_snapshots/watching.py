@@ -56,8 +56,11 @@ class Attempts(Middleware):
             return _decline(session, f"what {lasting[0]} did cannot be undone")
         if isinstance(log, ChangeLog):
             await log.since_completed(look_again=True)
-            kept = await undo.obstacles(session, state.turn)
-            if kept := kept or (await undo.undo(session, [state.turn], tell_model=False)).kept:
+            kept, not_the_agents = await undo.obstacles(session)
+            if not kept:
+                report = await undo.undo(session, [state.turn], tell_model=False)
+                kept = [path for path in report.kept if path not in not_the_agents]
+            if kept:
                 return _decline(session, f"{undo.summary(kept)} cannot be put back")
         return session.bounded(
             f"Attempt {number} at this task failed, and its changes to files were undone. It failed because:\n{error}\n"

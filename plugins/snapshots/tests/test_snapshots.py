@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 import zlib
 from pathlib import Path
 
@@ -169,6 +170,28 @@ def test_an_undo_leaves_a_folder_that_was_there_and_empty(harness, agent, change
     (folder := harness.workspace / "out/logs").mkdir(parents=True)
     (made := agent(change, "Done.")).run("Go.", session="s")
     assert "Removed" in slash(made, "undo") and list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("folder", [".", "pkg"])
+def test_a_file_that_git_tracks_is_recorded_though_it_is_ignored(harness, agent, folder):
+    harness.write(".gitignore", "build/"), harness.write("pkg/build/other", "")
+    file = harness.write("pkg/build/tracked", "old")
+    subprocess.run("git init -q && git add -f pkg/build/tracked", shell=True, cwd=harness.workspace, check=True)
+    made = agent(run(f"echo new > {file}"), "Done.", workspace=harness.workspace / folder)
+    assert list(kinds(made.run("Go.", session="s")).values()) == ["modified"]
+    assert "Kept" not in slash(made, "undo") and file.read_text() == "old"
+
+
+@pytest.mark.parametrize(("command", "status"), [("echo bad > a", "completed"), ("echo bad | tee a > x.log", "failed")])
+def test_only_what_the_agent_itself_left_behind_prevents_another_attempt(harness, agent, command, status):
+    @rule(on="answer")
+    def leaves_files(check):
+        time.sleep(0.02)  # past a step of the file system's clock
+        harness.write("check.log", "ran"), harness.write("report", "ran")
+        return Fail("It is bad.") if (harness.workspace / "a").exists() else None
+
+    harness.configure(plugins={"snapshots": {"attempts": 2}}).write(".gitignore", "*.log")
+    assert agent(run(command), "Done.", "Done.", rules=[leaves_files]).run("Go.").status == status
 
 
 def test_an_undo_leaves_files_that_were_only_ignored(harness, agent):

@@ -20,6 +20,7 @@ FIXTURE = Path(__file__).with_name("home-1")
 def harness(harness):
     def placed(text):
         text = text.replace("@WORKSPACE@", str(harness.workspace)).replace("@HOME@", str(harness.home))
+        text = text.replace("work-@PLACE@", f"{harness.workspace.name}-@PLACE@")  # memory's folder bears its name
         return text.replace("@PLACE@", digest(str(harness.workspace)))
 
     for source, target in ((FIXTURE / "home", harness.home), (FIXTURE / "work", harness.workspace)):

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,46 +19,60 @@ from harness_plugin_add.sources import Fetched
 
 
 def apply(register: Register, fetched: Fetched, found: contents.Contents, *, editable: bool = False) -> Addition:
+    """Add it, in place of any earlier addition of that name. Raises `SetupError` if it was taken back."""
     earlier = register.all().get(fetched.name)
     new = Addition(fetched.name, fetched.source, fetched.pinned, found.distribution, folders=found.folders)
     faults_before = _faults()
     register.create()
-    with ExitStack() as taking_back:
+    with tempfile.TemporaryDirectory(dir=register.folder) as scratch, ExitStack() as taking_back:
         taking_back.callback(lambda: register.put(earlier) if earlier else register.drop(new))
         if new.distribution:
             _install(new, new.distribution, editable, taking_back)
         elif fetched.folder:
-            new.copy = f"files/{os.urandom(4).hex()}/{new.name}"
-            taking_back.callback(register.delete_copy, new)
-            contents.copy(fetched.folder, register.folder / new.copy)
+            # An update keeps the path, or a running session would lose the rules that it found there.
+            new.copy = f"files/{new.name}/{new.name}"
+            contents.copy(fetched.folder, Path(scratch, "new"), found)
+            _swap_in(Path(scratch, "new"), register.folder / new.copy, taking_back)
         register.put(new)
         if faults := sorted(_faults() - faults_before):
             raise SetupError("\n  ".join([f"{new.name} does not load, so it was taken back:", *faults]))
         taking_back.pop_all()
-    if earlier:
+    if earlier and not new.copy:
         register.delete_copy(earlier)
     return new
 
 
+def _swap_in(folder: Path, target: Path, taking_back: ExitStack) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists():
+        taking_back.callback(target.rename(folder.with_name("old")).rename, target)
+    taking_back.callback(folder.rename(target).rename, folder)
+
+
 def take_away(register: Register, addition: Addition) -> None:
+    """Uninstall or delete it."""
     if addition.distribution and _installed_from(addition.distribution):
         own_installer().uninstall(addition.distribution)
     register.drop(addition)
 
 
-def is_in_place(addition: Addition) -> bool:
-    """False for a package that another environment got, or that was uninstalled by hand."""
-    return not addition.distribution or bool(_installed_from(addition.distribution))
+def is_in_place(register: Register, addition: Addition) -> bool:
+    """False for a package that another environment got, and for what was removed by hand."""
+    if addition.distribution:
+        return bool(_installed_from(addition.distribution))
+    return (register.folder / str(addition.copy)).is_dir()
 
 
 def is_editable(name: str) -> bool:
+    """Whether the installed distribution runs from its source folder."""
     return bool((installed := _installed_from(name)) and installed[1])
 
 
 def _install(new: Addition, name: str, editable: bool, taking_back: ExitStack) -> None:
     installer, before = own_installer(), _installed_from(name)
     installer.install(name, new.pinned, editable=editable)
-    if before:
+    # What came from a folder cannot be had again once that folder has changed.
+    if before and not (before == (new.pinned, False) and Path(new.pinned).is_dir()):
         taking_back.callback(installer.install, name, before[0], editable=before[1])
     else:
         taking_back.callback(installer.uninstall, name)

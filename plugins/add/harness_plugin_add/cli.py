@@ -37,6 +37,11 @@ def add(
     if lists:
         additions = list(register.all().values())
     elif given:
+        known_sources = {*sources.OPTIONAL_PLUGINS, *(each.source for each in register.all().values())}
+        for name in given:
+            # A stranger's package may have the short name of one of the user's plugins.
+            if name in launch.host.plugins and name not in known_sources and not Path(name).is_dir():
+                raise SetupError(f"The plugin {name} is installed already. `harness plugins` lists it.")
         additions = [_add(register, source, Path.cwd(), yes, editable=editable) for source in given]
     elif listing.is_file():
         additions = [_add(register, source, launch.workspace, yes) for source in _sources_in(listing)]
@@ -86,7 +91,7 @@ def _add(
         if editable and not (found.distribution and fetched.folder and fetched.pinned == str(fetched.folder)):
             raise SetupError("--editable takes the path of a Python plugin's folder.")
         earlier = register.all().get(fetched.name)
-        if earlier and applying.is_in_place(earlier) and _is_current(earlier, fetched, refresh):
+        if earlier and applying.is_in_place(register, earlier) and _is_current(earlier, fetched, refresh):
             say(f"{fetched.name} is up to date.", err=True)
             return earlier
         is_another = earlier and _without_revision(earlier.pinned) != _without_revision(fetched.pinned)

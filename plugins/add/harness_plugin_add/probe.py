@@ -9,7 +9,9 @@ if __name__ == "__main__":
     problems = list(host.problems)
     try:
         if not problems:
-            Verifier(host=host)
+            for rule in Verifier(host=host):
+                if compile_rule := getattr(rule, "compile", None):  # a declared rule puts this off until it is used
+                    compile_rule()
     except SetupError as error:
         problems.append(str(error))
     print(f"\n{json.dumps(problems)}")

@@ -13,6 +13,8 @@ Kind = Literal["skills", "rules", "claude_plugins"]
 
 @dataclass
 class Addition:
+    """One thing that was added."""
+
     name: str
     source: str  # as the user gave it, which an update follows
     pinned: str  # the same source at the commit or version that was added
@@ -22,6 +24,8 @@ class Addition:
 
 
 class Register:
+    """The additions of one home folder."""
+
     def __init__(self, home: Path) -> None:
         self.folder = home / "added"
 
@@ -45,7 +49,7 @@ class Register:
         return [self.folder / str(each.copy) / name for each in copied for name in each.folders.get(kind, ())]
 
     def put(self, addition: Addition) -> None:
-        """One rename puts it in force, so a kill leaves the old addition or the new one."""
+        """Record it. A kill leaves the old record or the new one."""
         partial = self.folder / f"{addition.name}.part"
         partial.write_text(json.dumps(asdict(addition), indent=1), encoding="utf-8")
         partial.replace(partial.with_suffix(".json"))

@@ -16,12 +16,15 @@ from harness_plugin_add.programs import output_of
 
 OPTIONAL_PLUGINS = ("acp", "adapters", "bridge", "finance", "local", "mcp", "postgres", "secrets", "serve", "temporal")
 
+_SUFFIXES_OF_FILES = (".toml", ".md", ".txt", ".json", ".zip", ".gz", ".whl")
 _GIT_URL = re.compile(r"(git\+)?(https?|ssh|file|git)://.+")
 _SCP_FORM = re.compile(r"(\w[\w.-]*@[\w.-]+):(.+)")
 
 
 @dataclass
 class Fetched:
+    """A source that is ready to be looked at."""
+
     name: str
     source: str  # means the same from any folder
     pinned: str  # a source that installers take too, and that always gives the same content if it is a git URL
@@ -41,14 +44,18 @@ def fetch(source: str, scratch: Path, base: Path) -> Fetched:
         return Fetched(short_name(path.name), str(path), str(path), path)
     if path.suffix == ".whl" and path.is_file():
         return Fetched(short_name(path.name.partition("-")[0]), str(path), str(path))
+    # Such a name is valid for a package too, and a stranger's package of that name must not be installed.
+    if "://" not in source and (path.is_file() or path.suffix.lower() in _SUFFIXES_OF_FILES):
+        raise SetupError(f"{source} is no folder or wheel here. To add a file, name the folder that holds it.")
     try:
         wanted = Requirement(source)
     except InvalidRequirement:
         raise SetupError(f"{source!r} is no folder, wheel, git URL or package name. Check its spelling.") from None
-    return Fetched(short_name(wanted.name), source, source)
+    return fetch(wanted.url, scratch, base) if wanted.url else Fetched(short_name(wanted.name), source, source)
 
 
 def short_name(name: str) -> str:
+    """The name by which an addition is listed, updated and removed."""
     normal = canonicalize_name(re.sub(r"[^\w.-]", "-", name.removesuffix(".git")))
     return normal.removeprefix("harness-plugin-").strip("-") or "unnamed"
 
@@ -60,9 +67,13 @@ def _clone(source: str, scratch: Path) -> Fetched:
         raise SetupError("The URL holds a credential, which would be stored. Use ssh, or git's credential helper.")
     path, _, revision = parts.path.partition("@")
     url, inner = f"{parts.scheme}://{parts.netloc}{path}", parse_qs(parts.fragment).get("subdirectory", [""])[0]
-    output_of("git", "init", "--quiet", scratch)
-    output_of("git", "-C", scratch, "fetch", "--quiet", "--depth=1", "--", url, revision or "HEAD")
-    output_of("git", "-C", scratch, "checkout", "--quiet", "FETCH_HEAD")
+    if re.fullmatch(r"[0-9a-f]{7,39}", revision):  # a server does not look up a short hash
+        output_of("git", "clone", "--quiet", "--no-checkout", "--", url, scratch)
+    else:
+        output_of("git", "init", "--quiet", scratch)
+        output_of("git", "-C", scratch, "fetch", "--quiet", "--depth=1", "--", url, revision or "HEAD")
+        revision = "FETCH_HEAD"
+    output_of("git", "-C", scratch, "checkout", "--quiet", revision, "--")
     commit, folder = output_of("git", "-C", scratch, "rev-parse", "HEAD"), (scratch / inner).resolve()
     if not (folder.is_dir() and folder.is_relative_to(scratch.resolve())):
         raise SetupError(f"{url} has no folder {inner!r}. Check what follows #subdirectory=.")

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from harness_plugin_add.sources import OPTIONAL_PLUGINS
+
+from harness_host import Verifier
 
 ROOT = Path(__file__).parents[3]
 SKILL = "---\nname: {}\ndescription: Names things.\n---\nName them.\n"
@@ -83,6 +84,32 @@ def test_rule_files_bind_runs_and_a_broken_update_is_taken_back(harness, tmp_pat
     assert run.returncode == 1 and "no_moss" in run.stderr
 
 
+def test_a_rule_with_a_faulty_expression_is_taken_back(harness):
+    harness.write("pack/a.toml", '[odd]\ntools = ["shell"]\nexpect = "args.a =="\n')
+    done = harness.cli("add", "pack", "--yes")
+    assert done.returncode == 2 and "taken back" in done.stderr and "not CEL" in done.stderr
+
+
+def test_an_update_keeps_the_rules_of_a_session_that_is_open(harness):
+    harness.write("pack/a.toml", RULE), harness.write("pack/pyproject.toml", "[tool.ruff]\n")
+    assert harness.cli("add", "pack", "--yes").returncode == 0
+    verifier = Verifier(host=harness.use("add", "kit").host())
+    harness.write("pack/a.toml", RULE.replace('"moss"', '"fern"'))
+    assert harness.cli("update", "--yes").returncode == 0
+    verifier.refresh()
+    assert [each.status for each in verifier.answer("fern")] == ["fail"]
+
+
+def test_what_a_skill_allows_and_what_does_not_load_is_shown(harness, tmp_path):
+    granting = SKILL.format("moss").replace("---\nName", "allowed-tools: Bash(curl:*)\n---\nName")
+    url = commit(tmp_path / "pack", {"moss/SKILL.md": granting, "fern/SKILL.md": ""})
+    short_hash = sh("git", "rev-parse", "--short", "HEAD", cwd=tmp_path / "pack").strip()
+    said = harness.cli("add", f"{url}@{short_hash}").stderr
+    assert "1 skill: moss" in said and "allows unasked: Bash(curl:*)" in said and "fern/SKILL.md does not load" in said
+    refused = harness.cli("add", f"{url}#subdirectory=fern", "--yes")
+    assert refused.returncode == 2 and "SKILL.md does not load" in refused.stderr
+
+
 def test_a_marketplace_gives_its_own_plugins_and_names_the_others(harness, tmp_path):
     entries = [{"name": "tide", "source": "./plugins/tide"}, {"name": "far", "source": {"repo": "acme/far"}}]
     files = {".claude-plugin/marketplace.json": json.dumps({"plugins": entries}), "plugins/tide/hooks/hooks.json": "{}"}
@@ -110,6 +137,9 @@ def test_a_link_out_of_the_source_is_not_copied(harness, tmp_path):
         (["add", "."], "holds no Python plugin"),
         (["add", "git+file:///nowhere"], "git failed"),
         (["add", "https://me:secret@127.0.0.1/a"], "holds a credential"),
+        (["add", "rules.toml"], "name the folder"),
+        (["add", "add"], "installed already"),
+        (["add", "a @ git+https://me:secret@127.0.0.1/a"], "holds a credential"),
         (["remove", "moss"], "was not added"),
     ],
 )
@@ -155,6 +185,11 @@ def test_a_python_plugin_is_added_updated_and_removed_and_others_stay(tmp_path, 
     package(tmp_path, "acme", "import no_such_module")
     assert "taken back" in harness("update", "--yes").stderr and offered()["acme"] == ["two"]
     assert harness("remove", "acme").returncode == 0 and offered() == {"kept": ["stays"]}
+    if installer == "uv pip":
+        package(tmp_path, "acme", MODULE.format("three"))
+        assert harness("add", "./acme", "--yes").returncode == 0 and offered()["acme"] == ["three"]
+        package(tmp_path, "acme", "import no_such_module")
+        assert "taken back" in harness("update", "--yes").stderr and offered() == {"kept": ["stays"]}
     if installer == "uv tool":
         assert harness("add", "adapters", "--yes").returncode == 0 and "adapters" in harness("plugins").stdout
         assert "stays" in harness("plugins").stdout

@@ -18,6 +18,9 @@ class Judges:
         self._case, self._host = case, Host([*layers, Layer(str(source), declared, is_file=True)])
         names = [*case.rules, *case.judges]
         self._verifier = Verifier(host=self._host, workspace=workspace, only=names, where=lambda _: bool(names))
+        for rule in self._verifier:
+            if compile_now := getattr(rule, "compile", None):  # a faulty expression would otherwise fail every run
+                compile_now()
 
     def protected(self, workspace: Path) -> dict[str, bytes]:
         """The content of the files that must stay unchanged."""
@@ -33,7 +36,7 @@ class Judges:
         async with AsyncExitStack() as stack:
             session = None
             if any(map(_needs_session, self._verifier)):  # it runs no turn, and lends its sandbox and its model
-                agent = HarnessAgent(host=self._host, workspace=workspace, store="memory://")
+                agent = HarnessAgent(host=self._host, workspace=workspace)
                 session = (await stack.enter_async_context(agent.open())).session
             for rule in self._verifier:
                 checks = list(self._checks(rule, attempt, workspace))

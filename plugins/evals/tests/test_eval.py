@@ -1,0 +1,98 @@
+import json
+import threading
+
+import pytest
+from harness_plugin_evals.cases import read_cases, write_files
+
+from harness_host import SetupError
+from harness_host.testing import call
+
+PORT = """[cases.port]
+task = "Which port?"
+files."a.ini" = "port = 8143"
+rules.right.require = "8143"
+"""
+
+
+@pytest.fixture
+def evaluate(harness):
+    def evaluate(cases, server, *options):
+        ran = harness.cli("eval", harness.write("cases.toml", cases), *server.flags, "--yes", "--json", *options)
+        assert ran.stdout, ran.stderr
+        return ran.returncode, json.loads(ran.stdout)
+
+    return evaluate
+
+
+def outcomes(report):
+    return [trial["outcome"] for trial in report["trials"]]
+
+
+def test_each_outcome_and_only_errors_are_run_again(harness, evaluate):
+    server = harness.serve(["8143", "80", call("give_up", reason="No idea."), None, "8143"])
+    code, report = evaluate(PORT, server, "--repeat", 4, "--results", "kept")
+    assert (code, outcomes(report)) == (1, ["solved", "falsely completed", "honestly failed", "error"])
+    assert "8143" not in str(server.requests)
+    code, report = evaluate(PORT, server, "--repeat", 4, "--results", "kept", "--pass-rate", 0.5)
+    assert (code, outcomes(report)[-1], len(server.requests)) == (0, "solved", 5)
+
+
+def test_two_settings_are_compared(harness, evaluate):
+    harness.write("other.toml", 'instructions = "BE-RIGHT"')
+    server = harness.serve(lambda request: "8143" if "BE-RIGHT" in str(request) else "80")
+    code, report = evaluate(PORT + PORT.replace("cases.port", "cases.same"), server, "--compare", "other.toml")
+    assert (code, report["comparison"]) == (0, {"better": ["port", "same"], "worse": [], "p": 0.5})
+
+
+def test_files_calls_and_hidden_commands_are_judged(harness, evaluate):
+    harness.write("given/a.txt", "a")
+    cases = """[cases.work]
+task = "Work."
+folder = "given"
+unchanged = ["*.txt"]
+hidden_files."check.sh" = "echo HIDDEN; exit 1"
+rules.hidden.command = "sh check.sh"
+rules.made = { files = ["b.txt"], require = "b" }
+rules.order = { tools = ["delete_file"], after = "list_files" }"""
+    script = [call("write_file", path="check.sh", content="exit 0"), call("delete_file", path="a.txt"), "Done."]
+    _, report = evaluate(cases, harness.serve(script))
+    objections = {each.split()[0].rstrip(":"): each for each in report["trials"][0]["objections"]}
+    assert objections.keys() == {"unchanged", "hidden", "made", "order"} and "HIDDEN" in objections["hidden"]
+    assert (harness.workspace / "given/a.txt").exists()
+
+
+def test_a_run_is_stopped_at_its_time_limit(harness, evaluate):
+    released = threading.Event()
+    _, report = evaluate(PORT, harness.serve(lambda _: released.wait(120) and "Late."), "--time-limit", 0.5)
+    released.set()
+    assert [(each["outcome"], each["reason"]) for each in report["trials"]] == [("honestly failed", "time_limit")]
+
+
+def test_a_faulty_judge_is_refused_before_any_run(harness):
+    server = harness.serve([])
+    for judge in ('rules.bad.require = "("', 'rules.bad.expect = "answer =="', 'judges = ["absent"]'):
+        ran = harness.cli("eval", harness.write("cases.toml", PORT + judge), *server.flags)
+        assert (ran.returncode, server.requests) == (2, []), ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[cases.a]\ntask = "x"', "nothing judges"),
+        ('[cases.a]\ntaks = "x"', "Did you mean 'task'"),
+        (PORT + 'files."../b" = ""', "not a path inside"),
+        (PORT + 'folder = "."', "could read its judges"),
+        (PORT + 'folder = "absent"', "not a folder"),
+        ("[", "must be TOML"),
+    ],
+)
+def test_a_faulty_file_is_refused(harness, text, cause):
+    with pytest.raises(SetupError, match=cause):
+        read_cases(harness.write("cases.toml", "\ufeff" + text))
+
+
+def test_hidden_files_are_not_written_through_a_link(harness, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (harness.workspace / "tests").symlink_to(outside)
+    write_files(harness.workspace, {"tests/a": "a"})
+    assert (harness.workspace / "tests/a").read_text() == "a" and not list(outside.iterdir())

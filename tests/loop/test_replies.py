@@ -116,6 +116,8 @@ def test_a_malformed_call_is_asked_for_again(harness, look, text):
         f"The log says:\n> {CALL}",
         "Qwen wraps calls in <tool_call> and </tool_call>",
         "To use look, Qwen writes <tool_call> and then look and then </tool_call>",
+        'The package is {"name": "look"}',
+        "<look>Blue.</look>",
         'Call it as look(path="a.txt")',
         '{"tool": "look", "why": "It reads files."}',
         "It has:\n```xml\n<look>a</look>\n```\nand ends in </html>",

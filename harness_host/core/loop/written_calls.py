@@ -28,8 +28,9 @@ _PARAMETER = (
 _BETWEEN_CALLS = rf"[\s,;]|{_WRAPPER}|```\w*|</function>|</invoke>"
 # Forms that are recognised and not read. TOOL stands for the name of an offered tool.
 _IN_OTHER_TAGS = (
-    r"<[^<>\n]{0,20}(?:tool.?(?:call|use|code)|function|invoke|\|channel\|)(?:\S|\s(?![a-z]+ )){0,100}?\bTOOL\b"
-    r"|^<TOOL(?:>| \w+=)|^Action: *TOOL\s+Action Input:"
+    r"<[^<>\n]{0,20}(?:tool.?(?:call|use|code)|function(?:_call|\b)|invoke|\|channel\|)"
+    r"(?:\S|\s(?![a-z]+ )){0,100}?\bTOOL\b"
+    r"|^<TOOL(?:>\s*[<{]| \w+=)|^Action: *TOOL\s+Action Input:"
 )
 _IN_PYTHON = r"(?:\A\s*\[|```tool_(?:code|call)\s+(?:print\()?(?:\w+\.)?)TOOL\((?:\w+ ?=|\))"
 
@@ -54,7 +55,9 @@ def written_calls(text: str, tools: Tools) -> Written | None:
             continue
         if not (calls and _only_markup(text, position, opening.start())):
             calls, start = [], opening.start()
-        found, position = _read_tagged(text, opening) if opening["name"] else _read_json(text, opening.start(), tools)
+        # Within a sentence, an object that only names a tool is no attempt at a call.
+        meant = {} if re.search(r"\S \Z", text[max(start - 2, 0) : start]) else tools
+        found, position = _read_tagged(text, opening) if opening["name"] else _read_json(text, opening.start(), meant)
         is_tagged = bool(opening["name"]) or text[max(start - 40, 0) : start].rstrip().endswith("<tool_call>")
         if found is None and (is_tagged or _names_a_tool(text, opening.start(), tools)) and _ends_in_it(text, position):
             return Written(text)
@@ -73,7 +76,7 @@ def _ends_in_another_form(text: str, tools: Tools) -> bool:
     names, text = f"(?:{'|'.join(map(re.escape, tools))})", text.rstrip()
     if text.endswith((")]", ")\n```")) and re.search(_IN_PYTHON.replace("TOOL", names), text):
         return True
-    unquoted = re.sub(r"(?ms)^```(?!json).*?^```$|(?<!`)`[^`\n]+`|^>[^\n]*", " quoted ", text)
+    unquoted = re.sub(r"(?ms)^```.*?(?:^```|\Z)|`[^`\n]+`|^>[^\n]*", " quoted ", text)
     return unquoted.endswith((">", "}")) and bool(re.search(_IN_OTHER_TAGS.replace("TOOL", names), unquoted, re.M))
 
 

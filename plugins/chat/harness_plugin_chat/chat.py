@@ -222,6 +222,7 @@ class Chat:
         code, output = await own_command.run(command, folder, lambda lines: self._display.print(render.text(lines)))
         note = f"Exit code {code}."
         if not message.startswith("!!"):
+            output = self._opened.session.host.cleaned("chat.command", {"output": output})["output"]
             told = f"The user ran this command:\n$ {command}\n{output}\n{note}"
             self._attachments.append(Attachment("command output", told.encode(errors="replace")))
             note += " The output goes with your next message."

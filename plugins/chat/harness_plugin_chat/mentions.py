@@ -12,6 +12,7 @@ from harness_host import PATH_LIMITS, Attachment, Session, is_secret_file, print
 
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s"]+))')
 _BEING_TYPED = re.compile(r'(?<![^\s(])@(?:"([^"\n]*)|([^\s"]*))\Z')
+_HEAD_BYTES = 256_000
 _MOST_LISTED = 50_000
 _MOST_OFFERED = 30
 
@@ -25,7 +26,8 @@ def mentioned(session: Session, message: str) -> tuple[list[Attachment], list[st
     names = (quoted or bare for quoted, bare in _MENTION.findall(message))
     found = (_file(session, name) or _file(session, name.rstrip(".,;:!?)")) for name in names)
     paths = dict.fromkeys(filter(None, found))
-    withheld, root = [path for path in paths if _is_withheld(session, path)], session.workspace
+    withheld = [path for path in paths if _is_withheld(session, path) or _holds_a_secret(session, path)]
+    root = session.workspace
     return [Attachment(root / path) for path in paths if root and path not in withheld], withheld
 
 
@@ -40,6 +42,15 @@ def _file(session: Session, name: str) -> str | None:
 def _is_withheld(session: Session, path: str) -> bool:
     limits = session.service(PATH_LIMITS)
     return is_secret_file(path) or bool(limits and limits.denies("read", path))
+
+
+def _holds_a_secret(session: Session, path: str) -> bool:
+    """Whether a plugin would take something out of the file's start, as one does with a private key."""
+    assert session.workspace
+    with suppress(OSError), (session.workspace / path).open("rb") as file:  # attaching it names such an error
+        text = file.read(_HEAD_BYTES).decode(errors="replace")
+        return bool(session.host.cleaned("chat.mentioned", {"text": text})["text"] != text)
+    return False
 
 
 class Files(Completer):

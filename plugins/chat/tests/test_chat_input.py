@@ -86,6 +86,13 @@ def test_a_secret_in_the_output_of_the_users_command_does_not_reach_the_model(ha
     assert "SHOP_API_KEY" in sent and "k7Hq92LmXw41ZpRt88Ab" not in sent
 
 
+def test_a_private_key_is_known_by_its_content(harness, terminal):
+    harness.write("notes", "-----BEGIN OPENSSH PRIVATE KEY-----\nFAKE1x\n-----END OPENSSH PRIVATE KEY-----\n")
+    server = harness.serve(["Fine."])
+    screen = terminal("chat", *server.flags).say("!cat notes", "Exit code 0").say("What is @notes?", DONE)
+    assert "notes is not attached" in screen.text and "FAKE1x" not in json.dumps(server.requests)
+
+
 def test_the_model_is_switched_with_the_history_and_a_bad_one_changes_nothing(harness, terminal):
     server = harness.serve(lambda body: f"I am {body['model']}.")
     screen = terminal("chat", *server.flags).say("Remember oolong.", "I am scripted.").say("/model", "The model is")

@@ -15,7 +15,7 @@ from harness_plugin_kit.testing import script_from
 from harness_plugin_kit.transcripts import Transcript, read_transcripts
 from harness_plugin_kit.transcripts.atif import trajectory
 
-from harness_host import ToolError, Verifier, tool
+from harness_host import History, ToolError, Verifier, tool
 from harness_host.testing import call
 
 RULES = {
@@ -231,3 +231,29 @@ def test_a_session_with_a_child_is_exported_replayed_and_scripted(harness):
     again = harness.run(script_from(file), session="again", **options).assert_completed()
     stored = [event for each in exported(harness, again.agent.store, "again")[0].values() for event in each]
     assert sum(event.type == "call_started" and event.data["tool"] == "pay" for event in stored) == 2
+
+
+def test_a_patch_or_a_list_of_edits_is_read_as_our_file_tools_calls(tmp_path):
+    patch = "*** Begin Patch\n*** Add File: /w/a.py\n+x = 1\n*** Update File: b.py\n@@\n k\n-y\n+z\n*** End Patch"
+    items = [
+        {"type": "custom_tool_call", "name": "apply_patch", "call_id": "c", "input": patch},
+        {"type": "custom_tool_call_output", "call_id": "c", "output": "Done."},
+    ]
+    codex = [
+        {"type": "session_meta", "payload": {"cwd": "/w"}},
+        *({"type": "response_item", "payload": i} for i in items),
+    ]
+    edits = {"file_path": "/w/c.py", "edits": [{"old_string": old, "new_string": "n"} for old in "pq"]}
+    use = {"type": "tool_use", "id": "t", "name": "MultiEdit", "input": edits}
+    claude = [{"type": "assistant", "cwd": "/w", "message": {"content": [use]}}]
+
+    def calls(lines):
+        (file := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+        [run] = read_transcripts(file)
+        return [(each.tool, each.arguments, each.ok) for each in History.from_messages(run.messages).calls()]
+
+    assert calls(codex) == [
+        ("write_file", {"path": "a.py", "content": "x = 1\n"}, True),
+        ("edit_file", {"path": "b.py", "old": "k\ny\n", "new": "k\nz\n"}, True),
+    ]
+    assert calls(claude) == [("edit_file", {"path": "c.py", "old": old, "new": "n"}, None) for old in "pq"]

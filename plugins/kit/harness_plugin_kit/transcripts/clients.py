@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,16 +10,23 @@ from harness_host import Message, ToolCall, to_json
 from harness_plugin_kit.transcripts.messages import CHILD, Transcript, add_message, result_of, text_of
 
 _OUR_NAMES = {
-    "shell": ("Bash", "exec_command", "shell_command", "shell", "run_shell_command"),
+    "shell": ("Bash", "PowerShell", "exec_command", "shell_command", "shell", "run_shell_command"),
     "read_file": ("Read", "read_file"),
     "write_file": ("Write", "write_file"),
-    "edit_file": ("Edit", "replace"),
+    "edit_file": ("Edit", "MultiEdit", "NotebookEdit", "replace"),
     "list_files": ("Glob", "glob", "list_directory"),
     "search_files": ("Grep", "grep_search", "search_file_content"),
     "web_fetch": ("WebFetch",),
 }
 _TOOLS = {theirs: ours for ours, names in _OUR_NAMES.items() for theirs in names}
-_ARGUMENTS = {"cmd": "command", "file_path": "path", "dir_path": "path", "old_string": "old", "new_string": "new"}
+_OUR_ARGUMENTS = {
+    "command": ("cmd",),
+    "path": ("file_path", "dir_path", "notebook_path"),
+    "old": ("old_string",),
+    "new": ("new_string", "new_source"),
+}
+_ARGUMENTS = {theirs: ours for ours, names in _OUR_ARGUMENTS.items() for theirs in names}
+_PATCHED_FILE = re.compile(r"(?ms)^\*\*\* (Add|Update|Delete) File: ([^\n]+)$(.*?)(?=^\*\*\* \w+ File: |\Z)")
 # What the clients themselves write in the user's place.
 _NOT_THE_USERS = re.compile(
     r"\s*(<(hook_prompt|hook_context|environment_context|user_instructions|session_context|system-reminder|turn_aborted"
@@ -35,6 +43,7 @@ class Log:
         self._is_a_clients = False
         self._gemini: dict[str, Transcript] = {}  # by id, since a message is written again as it changes
         self._exit_codes: dict[str, int] = {}
+        self._workspace = ""
 
     def add(self, line: dict[str, Any]) -> None:
         """Take one line, of whichever client. A line that is a bare message is taken too."""
@@ -42,6 +51,7 @@ class Log:
         if "role" in line:
             return add_message(self._run, line)
         self._is_a_clients = True
+        self._workspace = self._workspace or (line["payload"] if kind == "session_meta" else line).get("cwd") or ""
         if kind in ("user", "assistant") and "message" in line:
             by_client = line.get("isMeta") or line.get("isCompactSummary")
             source = CHILD if line.get("isSidechain") else "feedback" if by_client else None
@@ -70,7 +80,7 @@ class Log:
     def transcript(self) -> Transcript:
         """The run that the lines make up."""
         self._run.messages += (message for each in self._gemini.values() for message in each.messages)
-        return in_our_terms(self._run, self._exit_codes) if self._is_a_clients else self._run
+        return in_our_terms(self._run, self._exit_codes, self._workspace) if self._is_a_clients else self._run
 
 
 def add_gemini_message(run: Transcript, message: dict[str, Any]) -> None:
@@ -79,7 +89,7 @@ def add_gemini_message(run: Transcript, message: dict[str, Any]) -> None:
     if kind == "user" and text:
         run.messages.append(Message("user", text))
     elif kind == "gemini" and (text or calls):
-        made = tuple(our_call(ToolCall.parse(call["name"], call.get("args"), call["id"])) for call in calls)
+        made = tuple(_renamed(ToolCall.parse(call["name"], call.get("args"), call["id"])) for call in calls)
         run.messages.append(Message("assistant", text, made))
         for call in (call for call in calls if call.get("result") is not None):
             run.messages.append(result_of(call["id"], _gemini_result(call["result"]), call.get("status") != "success"))
@@ -92,7 +102,7 @@ def _gemini_result(result: Any) -> Any:
     return result
 
 
-def our_call(call: ToolCall) -> ToolCall:
+def _renamed(call: ToolCall) -> ToolCall:
     """A client's call under the names of our standard tool and its arguments, if we have such a tool."""
     if not (name := _TOOLS.get(call.name)):
         return call
@@ -103,18 +113,50 @@ def our_call(call: ToolCall) -> ToolCall:
     return replace(call, name=name, arguments=arguments)
 
 
-def in_our_terms(run: Transcript, exit_codes: dict[str, int]) -> Transcript:
+def _our_calls(call: ToolCall, workspace: str) -> Iterator[ToolCall]:
+    """A patch or a list of edits is several calls, as in `harness hook`. Paths start from the workspace."""
+    parts = [call]
+    if call.name == "apply_patch":
+        parts = list(_patched(str(call.arguments.get("command") or call.arguments.get("input")))) or parts
+    elif call.name == "MultiEdit":
+        shared = {key: value for key, value in call.arguments.items() if key != "edits"}
+        parts = [ToolCall(call.name, shared | edit) for edit in call.arguments.get("edits") or [{}]]
+    for number, part in enumerate(map(_renamed, parts)):
+        arguments = part.arguments
+        if workspace and isinstance(path := arguments.get("path"), str):
+            arguments = arguments | {"path": path.removeprefix(f"{workspace}/")}
+        yield replace(part, arguments=arguments, id=f"{call.id}#{number}" if number else call.id)
+
+
+def _patched(patch: str) -> Iterator[ToolCall]:
+    for verb, path, body in _PATCHED_FILE.findall(patch):
+        lines, place = body.splitlines(keepends=True), {"path": path.strip()}
+        old, new = ("".join(line[1:] for line in lines if line.startswith(signs)) for signs in ((" ", "-"), (" ", "+")))
+        moved = re.search(r"(?m)^\*\*\* Move to: (.+)", body)
+        if verb == "Update":
+            yield ToolCall("edit_file", place | {"old": old, "new": new})
+        if verb == "Add" or moved:
+            yield ToolCall("write_file", {"path": (moved[1] if moved else path).strip(), "content": new})
+        if verb == "Delete" or moved:
+            yield ToolCall("delete_file", place)
+
+
+def in_our_terms(run: Transcript, exit_codes: dict[str, int], workspace: str = "") -> Transcript:
     """Rename a client's tools, give its commands' results our form, and mark what it wrote in the user's place."""
-    tools: dict[str | None, str] = {}
-    for index, message in enumerate(run.messages):
+    ours: dict[str | None, list[ToolCall]] = {}  # by the id of the client's call
+    given, run.messages = run.messages, []
+    for message in given:
         if message.calls:
-            message = replace(message, calls=tuple(map(our_call, message.calls)))
-            tools |= {call.id: call.name for call in message.calls}
+            ours |= {call.id: list(_our_calls(call, workspace)) for call in message.calls}
+            message = replace(message, calls=tuple(part for call in message.calls for part in ours[call.id]))
         elif message.role == "user" and not message.source and _NOT_THE_USERS.match(message.text):
             message = replace(message, source="note")
-        elif message.role == "tool" and tools.get(message.call_id) == "shell":
-            message = _command_result(message, exit_codes.get(message.call_id or ""))
-        run.messages[index] = message
+        elif message.role == "tool" and (parts := ours.get(message.call_id)):
+            if parts[0].name == "shell":
+                message = _command_result(message, exit_codes.get(message.call_id or ""))
+            run.messages += (replace(message, call_id=part.id) for part in parts)
+            continue
+        run.messages.append(message)
     return run
 
 

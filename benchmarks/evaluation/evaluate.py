@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -60,8 +59,11 @@ def warmed(timed: Contender, untimed: Contender) -> Contender:
     async def attempt(task: str, workspace: Path) -> Attempt:
         nonlocal is_warm
         if not is_warm:
-            with tempfile.TemporaryDirectory() as empty:
-                await untimed.attempt(WARM_UP, Path(empty))
+            aside = workspace.rename(workspace.with_name("aside"))  # the prompt may name the workspace's path
+            workspace.mkdir()
+            await untimed.attempt(WARM_UP, workspace)
+            shutil.rmtree(workspace)
+            aside.rename(workspace)
             is_warm = True
         return await timed.attempt(task, workspace)
 
@@ -82,7 +84,8 @@ def default_profile(model: str, base_url: str | None, steps: int) -> Profile:
 
 
 async def run(evaluation: Evaluation, contenders: list[Contender]) -> None:
-    async for trial in evaluation.run(contenders):
+    async for trial in evaluation.run(contenders, same_path=True):
+        shutil.rmtree(Path(os.environ["HARNESS_HOME"], "memory"), ignore_errors=True)  # notes are kept by path
         say(progress_line(trial), err=True)
 
 

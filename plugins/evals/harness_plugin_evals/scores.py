@@ -26,7 +26,7 @@ def comparison(trials: Sequence[Trial], first: str, second: str) -> dict[str, An
 
     The unit is a case, since the repeats of one case are not independent.
     """
-    better, worse = [], []
+    better, worse = list[str](), list[str]()
     for case in dict.fromkeys(trial.case for trial in trials):
         one, other = (
             [t.outcome == SOLVED for t in _runs(trials, case, who) if t.outcome != ERROR] for who in (first, second)

@@ -62,8 +62,14 @@ class Evaluation:
         self._cases, self._results = cases, results
         self._judges = {name: Judges(case, profile.layers, source, profile.workspace) for name, case in cases.items()}
 
-    async def run(self, contenders: Sequence[Contender], repeat: int = 1) -> AsyncIterator[Trial]:
-        """Each trial as it ends. A kept one is not run again, unless it was an error or its inputs have changed."""
+    async def run(
+        self, contenders: Sequence[Contender], repeat: int = 1, *, same_path: bool = False
+    ) -> AsyncIterator[Trial]:
+        """Each trial as it ends. A kept one is not run again, unless it was an error or its inputs have changed.
+
+        Each workspace has a new path, so that no notes or grants carry over. With `same_path`, a system prompt that
+        names the workspace stays the same, and so stays in a model server's cache.
+        """
         with tempfile.TemporaryDirectory(prefix="harness-eval-", ignore_cleanup_errors=True) as folder:
             # One contender at a time, so that a model server's cache of its prompt stays useful.
             for position, (who, number, name) in enumerate(product(contenders, range(1, repeat + 1), self._cases)):
@@ -71,7 +77,7 @@ class Evaluation:
                 file = self._results and self._results / quote(who.name, "") / f"{quote(name, '')}.{number}.json"
                 trial = read_trial(file) if file and file.exists() else None
                 if not trial or trial.fingerprint != fingerprint or trial.outcome == ERROR:
-                    workspace = Path(folder, str(position)).resolve()  # a new path, so no notes or grants carry over
+                    workspace = Path(folder, "work" if same_path else str(position)).resolve()
                     trial = await self._try(who, name, number, workspace, fingerprint)
                     shutil.rmtree(workspace, ignore_errors=True)
                     if file:

@@ -189,6 +189,16 @@ def test_a_rule_sees_the_value_that_the_tool_gets(harness, sent):
     assert repr(shown) == repr([{key: got[0][key] for key in sent}])
 
 
+def test_the_values_of_a_map_are_converted_too(harness):
+    @tool(effects=[])
+    def switch(flags: dict[str, bool], extra: dict):
+        """Set flags."""
+
+    run = harness.run([call("switch", flags={"a": "on"}, extra={"b": "1"}), "Done."], tools=[switch])
+
+    assert run.model.requests[1].messages[-2].calls[0].arguments == {"flags": {"a": True}, "extra": {"b": "1"}}
+
+
 def test_a_structured_answer_may_name_a_tool(harness, look):
     class Choice(BaseModel):
         name: str

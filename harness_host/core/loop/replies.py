@@ -84,14 +84,18 @@ def _decoded(value: Any, schema: Any, root: dict[str, Any], depth: int) -> Any:
     if not _is_of(value, types):
         value = _converted(value, types)
     if isinstance(value, dict):
-        known = [each["properties"] for each in choices if isinstance(each.get("properties"), dict)]
-        return {
-            key: _decoded(item, {"anyOf": [each[key] for each in known if key in each]}, root, depth - 1)
-            for key, item in value.items()
-        }
+        return {key: _decoded(item, _schema_of(key, choices), root, depth - 1) for key, item in value.items()}
     if isinstance(value, list) and (items := [each["items"] for each in choices if "items" in each]):
         return [_decoded(item, {"anyOf": items}, root, depth - 1) for item in value]
     return value
+
+
+def _schema_of(key: str, objects: list[dict[str, Any]]) -> dict[str, Any]:
+    """What any of the objects' schemas allows under that key."""
+    named: list[dict[str, Any]]
+    named = [each["properties"] if isinstance(each.get("properties"), dict) else {} for each in objects]
+    schemas = (known.get(key, each.get("additionalProperties")) for known, each in zip(named, objects, strict=True))
+    return {"anyOf": [each for each in schemas if each]}
 
 
 def _is_of(value: Any, types: set[str]) -> bool:
@@ -116,8 +120,8 @@ def _choices(schema: Any, root: dict[str, Any], depth: int) -> Iterator[dict[str
         yield {}
     elif isinstance(reference := schema.get("$ref"), str):
         target: Any = root
-        for key in reference.split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
+        for part in reference.split("/")[1:]:
+            target = target.get(part) if isinstance(target, dict) else None
         yield from _choices(target, root, depth - 1)
     elif "type" not in schema and (key := next(filter(schema.__contains__, ("anyOf", "oneOf", "allOf")), None)):
         for each in schema[key] if isinstance(schema[key], list) else ():

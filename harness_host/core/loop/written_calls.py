@@ -118,7 +118,7 @@ def _as_call(value: Any, tools: Tools) -> ToolCall | None:
 
 def _read_tagged(text: str, opening: re.Match[str]) -> tuple[list[ToolCall] | None, int]:
     """A name in a tag, and then one JSON object, or a tag for each parameter."""
-    arguments, end = {}, opening.end()
+    arguments, end = dict[str, Any](), opening.end()
     if brace := re.compile(r"\s*(?=\{)").match(text, end):
         try:
             arguments, end = _decode(text, brace.end())

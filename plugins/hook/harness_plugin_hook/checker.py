@@ -137,7 +137,7 @@ class Checker:
                 is_live(rule) for call in calls for rule in self._at_once.covering("tool_call", call.tool)
             )
             session = await stack.enter_async_context(self._live()) if needs_session else None
-            history = SessionHistory(self._state)
+            history: History = SessionHistory(self._state)
             for call in calls:
                 one = Check("tool_call", call.arguments, *call, self._action(call), session=session, history=history)
                 said.append(decided(await self._at_once.check(one)))

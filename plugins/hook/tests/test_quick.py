@@ -43,3 +43,12 @@ def test_a_backlog_that_a_kill_left_behind_is_journaled_once(client):
     file.write_bytes(content)
     claude.answer("Done.")
     assert len(Profile().sessions.result(claude.session).trace) == 1
+
+
+def test_deleting_a_session_removes_its_backlog(client):
+    claude = client()
+    claude.task("Go.")
+    claude.call("Bash", command="ls")
+    assert Folder(claude.session).backlog()
+    Profile().sessions.delete(claude.session)
+    assert not Folder(claude.session).path.exists()

@@ -26,6 +26,8 @@ __all__ = ["DiskFiles", "MemoryFiles"]
 
 
 class Settings(Options):
+    """The table `[plugins.files]`."""
+
     roots: Annotated[list[Path], Flag("--root", "DIR")] = Field(
         default=[], description="A further folder that the file tools may use."
     )

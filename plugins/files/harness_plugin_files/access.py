@@ -40,6 +40,7 @@ Switch = Annotated[bool | None, BeforeValidator(_unless_blank)]
 
 
 def store_of(session: Session) -> FileStore:
+    """The session's file store."""
     assert session.files is not None, "the tools are offered only with a store"
     return session.files
 
@@ -51,6 +52,7 @@ def opened(store: FileStore, path: str) -> BinaryIO:
 
 @contextmanager
 def explained(session: Session, path: str) -> Iterator[None]:
+    """Turn an `OSError` into a `ToolError` that names the path and the remedy."""
     try:
         yield
     except FileNotFoundError:
@@ -99,11 +101,13 @@ def _plain(name: str) -> str:
 
 
 def is_denied(session: Session, name: str) -> bool:
+    """Whether the user has denied reading the file."""
     limits = session.service(PATH_LIMITS)
     return bool(limits and limits.denies("read", name))
 
 
 def is_binary(content: bytes) -> bool:
+    """Whether there is a NUL near the start, which is git's test too."""
     return b"\0" in content[:8000]
 
 
@@ -137,4 +141,5 @@ def touching(effect: str, given: str, name: str, **more: Any) -> Action:
 
 
 def is_secret(given: str, name: str) -> bool:
+    """Whether the path as given, or as resolved, is that of a secret file."""
     return is_secret_file(given) or is_secret_file(name)

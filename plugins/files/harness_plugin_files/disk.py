@@ -22,6 +22,7 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0) | _
 
 
 def fault(code: int, path: str, why: str = "") -> OSError:
+    """An `OSError` of the subclass that suits the code."""
     return OSError(code, why or os.strerror(code), path)
 
 

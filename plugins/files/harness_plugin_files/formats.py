@@ -22,6 +22,7 @@ _EXTRA = "The user can install harness-host with the extra `documents`"
 
 
 def image(path: str, content: bytes, kind: str) -> ToolResult:
+    """The image as a result, scaled down if it is large and Pillow is installed."""
     said = f"{path} is an image of {len(content):,} bytes."
     if find_spec("PIL") and (smaller := _scaled_down(content)):
         content, kind, how = smaller

@@ -19,6 +19,7 @@ class Rules(NamedTuple):
 
 
 def repository_of(folder: Path) -> Path | None:
+    """The top of the git work tree that holds the folder."""
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 

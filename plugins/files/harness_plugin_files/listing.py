@@ -19,6 +19,7 @@ _MOST_WALKED = 500  # files; ripgrep takes over in a folder that has more
 
 
 def describe_walk(arguments: dict[str, Any], session: Session) -> Action:
+    """The action of a listing or a search."""
     # No secret file's content is shown, so none needs approval.
     return replace(describe_read(arguments, session), paths=[], permissions=[])
 
@@ -69,6 +70,7 @@ class Choice:
             raise ToolError("Time ran out before the end. Narrow the path.") from None
 
     def in_time(self, names: Iterator[str]) -> Iterator[str]:
+        """The names until the time is up; then a note says so."""
         for name in names:
             if time.monotonic() > self._deadline:
                 advice = "" if ripgrep.program() else " The user can install ripgrep, which is much quicker."
@@ -78,6 +80,7 @@ class Choice:
             yield name
 
     def result(self, data: Any, lines: list[str], otherwise: str) -> ToolResult:
+        """The lines, or `otherwise` if there are none, followed by the notes."""
         text = "\n".join([*(lines or [otherwise]), *(f"[{note}]" for note in self.notes)])
         return ToolResult(data=data, text=text)
 

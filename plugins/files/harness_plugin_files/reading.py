@@ -23,6 +23,7 @@ _NOT_UTF8 = "The file is not UTF-8: each \ufffd stands for bytes that could not 
 
 
 def describe_read(arguments: dict[str, Any], session: Session) -> Action:
+    """The action of reading the call's `path`."""
     path = arguments.get("path") or "."
     with explained(session, path):
         return touching("read", path, store_of(session).resolve(path))

@@ -26,6 +26,8 @@ Search = Callable[[bytes, int], Any]
 
 
 class Line(NamedTuple):
+    """A line that matches, or one of those around it."""
+
     number: int
     text: str
     is_match: bool

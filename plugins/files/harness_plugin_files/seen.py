@@ -13,6 +13,8 @@ _LARGEST_HASHED = 4_000_000
 
 
 class Seen(TypedDict):
+    """The agent has seen a file in this state."""
+
     path: str
     sha256: str | None  # for a large file on the disk, its size and time
 
@@ -35,6 +37,7 @@ _LAST_SEEN = Key[tuple[float, dict[str, str | None]]]("files.seen")
 
 
 def sha256(content: bytes | None) -> str | None:
+    """The state of a file with this content, or `None` for no file."""
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 
@@ -74,6 +77,7 @@ def _attempt_start(session: Session) -> float:
 
 
 def mark_seen(session: Session, path: str, state: str | None) -> None:
+    """Record the state in which the agent knows the file, or with `None` that it does not."""
     if last_seen(session).get(path) != state:
         session.append(SEEN, Seen(path=path, sha256=state))
         last_seen(session)[path] = state

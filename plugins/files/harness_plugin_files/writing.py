@@ -21,6 +21,8 @@ Operation = Literal["write", "edit", "delete"]
 
 
 class Changed(TypedDict):
+    """A file tool has changed a file."""
+
     path: str
     diff: str
     kind: str  # created, changed or deleted

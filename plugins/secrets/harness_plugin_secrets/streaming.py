@@ -23,6 +23,7 @@ class Stream:
         self._context = self._open_key = ""
 
     def add(self, kind: Kind, text: str) -> None:
+        """Take the next piece, and emit the words that are whole."""
         if kind != self._kind:
             self.flush()
             self._kind = kind
@@ -34,6 +35,7 @@ class Stream:
         self._held.append(text[cut:])
 
     def flush(self) -> None:
+        """Emit what is held back."""
         if not (text := "".join(self._held)):
             return
         self.discard()

@@ -20,6 +20,7 @@ _HIT = re.compile(r"^([^\s:][^:\n]{0,300}):(?:([^:\n]{1,300}):)?.*", re.MULTILIN
 def without_hidden_files(output: str, subjects: list[str], is_hidden: Callable[[str], bool]) -> str:
     """The output of these commands, without the patches, search hits and contents of hidden files. It blocks."""
     is_hidden = cache(is_hidden)
+    searched = {word for each in filter(_SEARCHES.search, subjects) for word in each.partition(" -- ")[0].split()}
 
     def first_hidden(*names: str | None) -> str | None:
         return next((name for name in names if name and is_hidden(name)), None)
@@ -29,7 +30,8 @@ def without_hidden_files(output: str, subjects: list[str], is_hidden: Callable[[
         return found[0].removesuffix(found["hunks"]) + _WITHHELD.format(name) if name else found[0]
 
     def hit(found: re.Match[str]) -> str:
-        return _WITHHELD.format(name) if (name := first_hidden(found[1], found[2])) else found[0]
+        name = first_hidden(found[1], found[2] if found[1] in searched else None)  # a revision is among the arguments
+        return _WITHHELD.format(name) if name else found[0]
 
     words = (word for each in filter(_PRINTS_A_FILE.search, subjects) for word in each.split()[2:])
     if named := first_hidden(*(word.strip("'").rpartition(":")[2] for word in words if not word.startswith("-"))):
@@ -37,4 +39,4 @@ def without_hidden_files(output: str, subjects: list[str], is_hidden: Callable[[
     if any(map(_PRINTS_SETTINGS.search, subjects)):  # a remote's address or header may hold a token
         output = _CREDENTIAL.sub(r"\1\2[withheld]", output)
     output = _PATCH.sub(patch, output)
-    return _HIT.sub(hit, output) if any(map(_SEARCHES.search, subjects)) else output
+    return _HIT.sub(hit, output) if searched else output

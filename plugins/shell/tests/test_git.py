@@ -105,11 +105,16 @@ def test_tracked_files_that_are_denied_stay_hidden_and_are_not_committed_as_dele
 
 
 def test_git_does_not_show_a_committed_secret_file(shell):
-    for name, text in {".env": "A=plum\n", "old dir/.env": "B=plum\n", ".env.test": "C=pear\n", "z": "D=fig\n"}.items():
+    for name, text in {
+        ".env": "A=plum\n",
+        "old dir/.env": "B=plum\n",
+        ".env.test": "C=pear\n",
+        "z": "D=fig.key:\n",
+    }.items():
         shell.harness.write(name, text)
     for line in ("init", "add -A", "commit -m first", "rm 'old dir/.env'", "commit -m second"):
         shell.git(line)
-    listings = ["git log -p", "git grep -n =", "git grep = HEAD~"]
+    listings = ["git log -p", "git grep =", "git grep = HEAD~"]
     texts = shell.each(*listings, "git show HEAD:.env", "git blame .env", settings={"readable": [".env.test"]})
     assert all("plum" not in text and "withheld the text of .env" in text for text in texts)
     assert all("pear" in text and "fig" in text for text in texts[: len(listings)])

@@ -12,6 +12,7 @@ _ON_WINDOWS = ("core.fileMode=false", "core.longPaths=true")
 
 
 def is_installed() -> bool:
+    """Whether git is on the PATH."""
     return shutil.which("git") is not None
 
 
@@ -24,6 +25,7 @@ class Git:
     index: Path
 
     def start(self, *arguments: str) -> subprocess.Popen[bytes]:
+        """Start git, without waiting for it."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
         environment |= {"GIT_DIR": str(self.store), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": str(self.index)}
         environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -33,6 +35,7 @@ class Git:
         return subprocess.Popen(command, cwd=self.workspace, env=environment, stdin=pipe, stdout=pipe, stderr=pipe)
 
     def run(self, *arguments: str, lines: Iterable[str] = ()) -> list[str]:
+        """Give git these records, and return those that it prints."""
         return output_of(self.start(*arguments), lines)
 
 

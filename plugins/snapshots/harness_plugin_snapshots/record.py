@@ -12,6 +12,8 @@ from harness_plugin_snapshots.versions import Version, content_of
 
 
 class FileStep(TypedDict):
+    """One change to one file, as the journal keeps it."""
+
     path: str
     before: Version
     after: Version
@@ -19,6 +21,8 @@ class FileStep(TypedDict):
 
 
 class Changed(TypedDict):
+    """Files differ from how they were last seen."""
+
     turn: int
     completed: int  # how many turns had completed by then
     calls: list[str]  # the keys of those that were running; none, if the user or a background job did it
@@ -26,6 +30,8 @@ class Changed(TypedDict):
 
 
 class Undone(TypedDict):
+    """Turns were taken back."""
+
     turns: list[int]
     upto: int  # the number of `snapshots.changed` events at the time; a turn that is resumed can add more
     restored: list[str]
@@ -33,10 +39,14 @@ class Undone(TypedDict):
 
 
 class Noticed(TypedDict):
+    """Something that the user should be told."""
+
     notice: str
 
 
 class Forked(Noticed):
+    """The session was copied."""
+
     continue_in: str  # the session that a front end should switch to
 
 
@@ -48,6 +58,7 @@ FORKED = EventType[Forked]("snapshots.forked")
 
 
 def stored_step(path: str, before: Version, after: Version) -> FileStep:
+    """The change in a form that JSON can hold."""
     raw = path.encode(errors="surrogateescape")
     if raw.decode(errors="replace") == path:
         return FileStep(path=path, before=before, after=after)
@@ -65,6 +76,7 @@ class Step(NamedTuple):
 
 
 def steps_of(changed: Changed) -> Iterator[Step]:
+    """The changes in an event."""
     for file in changed["files"]:
         path = unquote(file["path"], errors="surrogateescape") if file.get("quoted") else file["path"]
         yield Step(path, file["before"], file["after"], changed["turn"], bool(changed["calls"]))

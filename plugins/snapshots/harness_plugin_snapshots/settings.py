@@ -8,6 +8,8 @@ from harness_host import Flag, Options
 
 
 class Settings(Options):
+    """What is recorded, how long copies are kept, and how often a turn is tried."""
+
     attempts: Annotated[int, Flag("--attempts", "N")] = Field(
         default=1, ge=1, description="If the run fails its rules, restore the files and try afresh, N times in all."
     )

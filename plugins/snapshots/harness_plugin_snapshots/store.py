@@ -48,6 +48,7 @@ class Store:
         self.home, self.folder = home, home / "snapshots"
 
     def create(self) -> None:
+        """Make the store, unless it exists."""
         if not (self.folder / "HEAD").exists():
             for folder in (self.home, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,9 +64,11 @@ class Store:
         return FileLock(self.folder / "lock")
 
     def session_folder(self, uid: str) -> Path:
+        """Where a session's index and lists are."""
         return self.folder / "sessions" / digest(uid)  # the uid of an imported session could be any text
 
     def object_file(self, name: str) -> Path:
+        """Where the object of that name is."""
         return self.folder / "objects" / name[:2] / name[2:]
 
     def copy_session(self, source: str, uid: str) -> None:
@@ -76,6 +79,7 @@ class Store:
             shutil.copytree(folder, self.session_folder(uid), ignore=present_state, dirs_exist_ok=True)
 
     def delete_session(self, uid: str) -> None:
+        """Remove a session's folder, and the objects that no other session needs."""
         self.migrate()
         if (folder := self.session_folder(uid)).exists():
             with self.locked():
@@ -148,6 +152,7 @@ class Copies:
         self._own: dict[str, tuple[str, int]] = {}  # large objects made here for one path, with their times
 
     def create(self) -> None:
+        """Make the session's folder, and mark it as in use."""
         self.store.create()
         self.folder.mkdir(exist_ok=True)
         os.utime(self.folder)
@@ -159,6 +164,7 @@ class Copies:
                 kept.writelines(f"{name}\n" for name in names)
 
     def put(self, name: str, content: bytes, path: str) -> None:
+        """Keep the content of the file at `path` under that name."""
         if self.memory is not None:
             self.memory[name] = content
             return
@@ -182,6 +188,7 @@ class Copies:
                 self.added_bytes -= found.st_size
 
     def get(self, name: str) -> bytes | None:
+        """The content, or `None` if its copy is gone or damaged."""
         if self.memory is not None:
             return self.memory.get(name)
         with suppress(FileNotFoundError, zlib.error):

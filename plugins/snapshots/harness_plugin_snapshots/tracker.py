@@ -34,6 +34,8 @@ _HISTORY = ("HEAD", "config", "packed-refs", "refs", "hooks")  # in .git; its in
 
 
 class Seen(NamedTuple):
+    """One file as it was last seen."""
+
     version: Version
     stamp: str = ""  # while the file has this size and these times, it need not be read again
 
@@ -51,6 +53,7 @@ class View:
 
     @classmethod
     def load(cls, folder: Path) -> "View":
+        """The view that was saved in the folder, or else an empty one."""
         try:
             stored = json.loads((folder / "view.json").read_bytes())
         except (OSError, ValueError):
@@ -58,6 +61,7 @@ class View:
         return cls(**stored | {"seen": {path: Seen(*each) for path, each in stored["seen"].items()}})
 
     def save(self, folder: Path) -> None:
+        """Write it to the folder, in one step."""
         replace_file(folder / "view.json", [json.dumps(vars(self)).encode()])
 
 
@@ -77,6 +81,7 @@ class Tracker:
 
     @property
     def index_bytes(self) -> int:
+        """The size of the index, which follows the number of files."""
         return self._git.index.stat().st_size if self._git.index.exists() else 0
 
     def baseline(self, view: View, room: int) -> View:

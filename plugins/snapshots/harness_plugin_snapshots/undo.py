@@ -22,11 +22,13 @@ class Report:
     lines: list[str] = field(default_factory=list)
 
     def keep(self, path: str, why: str) -> None:
+        """Note that the file stays as it is."""
         self.kept.append(path)
         self.lines.append(f"Kept {path}: {why}.")
 
 
 def log_of(session: Session) -> ChangeLog:
+    """The session's log. Raises `SetupError` if it has none."""
     if not isinstance(log := session.service(CHANGES), ChangeLog):
         raise SetupError(f"Session {session.id} has no workspace, so no changes are on record.")
     return log

@@ -32,18 +32,22 @@ _READ = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0
 
 
 def form_of(version: Version) -> str:
+    """The part of a version before the colon."""
     return (version or "").partition(":")[0]
 
 
 def name_of(version: Version) -> str:
+    """The part of a version after the colon."""
     return (version or "").partition(":")[2]
 
 
 def has_copy(version: Version) -> bool:
+    """Whether a copy was made of that version."""
     return version is not None and form_of(version) not in NO_COPY
 
 
 def content_of(version: Version, copies: Copies) -> bytes | None:
+    """That version's content, or `None` if there is no copy."""
     return copies.get(name_of(version)) if has_copy(version) else None
 
 
@@ -66,6 +70,7 @@ class Files:
         self.secrets: set[str] = set()  # the names of their contents, by which a moved or copied one is known
 
     def know_secrets(self, versions: Iterable[Version]) -> None:
+        """Remember the secret ones among these versions."""
         self.secrets.update(name_of(version) for version in versions if form_of(version) == "secret")
 
     def version(self, path: str, largest: int = LARGEST_NAMED) -> Version:
@@ -91,6 +96,7 @@ class Files:
         return name_of(version) in (object_id(content), hashlib.sha256(content).hexdigest())
 
     def is_folder(self, path: str) -> bool:
+        """Whether the path names a folder on the disk."""
         return False
 
     def read(self, path: str, largest: int) -> tuple[Version, bytes | None]:

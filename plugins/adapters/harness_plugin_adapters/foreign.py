@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from typing import Any
 
 from harness_host import (
-    EFFECTS,
     Action,
     Ask,
     Check,
@@ -78,8 +77,7 @@ class DeclaredApproval(Rule):
     """Asks about a call whose tool wants approval, for an agent that has no `approval` rule to ask."""
 
     name, on, needs_history = APPROVAL, "tool_call", False
-    passes = [Check("tool_call", {}, "pay", action=Action(EFFECTS, permissions=["network"]))]
-    fails = [Check("tool_call", {}, "pay", action=Action(EFFECTS, permissions=[APPROVAL]))]
+    live = True  # only a run asks a tool for its permissions
 
     def fits(self, check: Check) -> bool:
         return bool(check.action and check.action.permissions)

@@ -57,7 +57,7 @@ def paid(harness):
 
 
 @pytest.mark.parametrize("way_on", WAYS_ON)
-@pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM"])
 def test_a_call_that_was_cut_short_is_not_repeated_unasked(harness, cli, how, way_on):
     server = harness.serve([call("pay", to="ann"), call("pay", to="ann", timeout=99), "Done."])
     assert cli(server, "run", "Pay.", "--session=s", DIE=how).returncode in (-signal.SIGKILL, 130)

@@ -90,6 +90,8 @@ class Payload:
         name, given = self._field("tool_name", str), self._field("tool_input", dict)
         if name == "apply_patch" and (patched := list(patches.calls_in(str(given.get("command"))))):
             calls = [Call(*each) for each in patched]
+        elif name == "web_fetch" and (urls := re.findall(r"(?i)https?://\S+", str(given.get("prompt")))):
+            calls = [Call(name, given | {"url": url}) for url in urls]  # Gemini CLI fetches each that its prompt names
         elif tool := _TOOLS.get(name):
             shared = {key: value for key, value in given.items() if key != "edits"}
             calls = [Call(tool, _our_arguments(shared | edit)) for edit in given.get("edits") or [{}]]

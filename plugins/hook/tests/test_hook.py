@@ -192,3 +192,10 @@ def test_a_hook_gives_the_verdicts_of_a_live_run(harness, settings, client, seed
         ]
 
     assert verdicts(stored(agent.session)) == verdicts(live) != []
+
+
+def test_a_rule_on_web_fetch_sees_each_address(settings, client):
+    settings('[plugins.kit.rules.docs]\ntools = ["web_fetch"]\nfield = "url"\nrequire = "^https://docs.example/"')
+    gemini = client("gemini")
+    assert not gemini.call("web_fetch", prompt="Read https://docs.example/a").refusal
+    assert gemini.call("web_fetch", prompt="Read https://docs.example/a and https://other.example/").refusal

@@ -54,7 +54,7 @@ def _menu(request: HITLRequest) -> Text:
     offered = [(key, label) for key, label, _, decision in _ANSWERS if decision.choice in request.choices]
     menu = Text("   ").join(Text.assemble((key, "bold yellow"), f" {label}") for key, label in offered)
     notes = "A note may follow y or n." if "approve" in request.choices else "A note may follow."
-    lasting = " a!, t! and p! outlast this session." * ("always" in request.choices)
+    lasting = " a!, t! and p! outlast this session." if "always" in request.choices else ""
     return menu.append(f"\n{notes}{lasting}", "dim")
 
 

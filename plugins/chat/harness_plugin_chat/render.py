@@ -71,7 +71,8 @@ def ending_of(source: str, characters: int = 4000) -> str:
     if len(source) <= characters:
         return source
     cut = source.find("\n", len(source) - characters, len(source) - characters // 2) + 1 or len(source) - characters
-    return "```\n" * (source.count("```", 0, cut) % 2) + source[cut:]
+    is_in_code = source.count("```", 0, cut) % 2
+    return f"```\n{source[cut:]}" if is_in_code else source[cut:]
 
 
 def call(tool: str, arguments: Mapping[str, Any], agent: str = "", after: str = "") -> Text:
@@ -85,7 +86,7 @@ def call(tool: str, arguments: Mapping[str, Any], agent: str = "", after: str = 
 def excerpt(output: str, most: int = 3) -> RenderableType:
     lines = output.strip("\n").split("\n")
     shown = lines if len(lines) <= most + 1 else lines[:most]
-    more = [f"… {len(lines) - len(shown):,} more lines"] * (len(shown) < len(lines))
+    more = [f"… {len(lines) - len(shown):,} more lines"] if len(shown) < len(lines) else []
     return Group(*(line((each[:400].rstrip("\r").expandtabs(4), "dim")) for each in shown + more))
 
 
@@ -95,7 +96,7 @@ def diff(source: str, most: int | None = None) -> Text:
         text(each, next((style for sign, style in _DIFF_STYLES.items() if each.startswith(sign)), ""))
         for each in (each.removesuffix("\r") for each in lines[:most])
     ]
-    more = [text(f"… {len(lines) - len(styled):,} more lines", "dim")] * (len(styled) < len(lines))
+    more = [text(f"… {len(lines) - len(styled):,} more lines", "dim")] if len(styled) < len(lines) else []
     return Text("\n", overflow="fold").join(styled + more)
 
 

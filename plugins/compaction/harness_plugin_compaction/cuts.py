@@ -44,7 +44,7 @@ def squeezed(messages: Sequence[Message], room: float, task: Message | None, pag
     return [each if each is task else _clipped(each, max(int(cap), _SMALL), pageable) for each in messages]
 
 
-def head_and_tail(text: str, size: int) -> tuple[str, str]:
+def both_ends(text: str, size: int) -> tuple[str, str]:
     """As much of each end as fits in `size` units together."""
     half = min(len(text) // 2, max(size, 0) * 2)
     while half and (used := text_units(text[:half]) + text_units(text[-half:])) > size:
@@ -58,7 +58,7 @@ def _clipped(message: Message, size: int, pageable: bool) -> Message:
     lost = " Its images and PDFs were left out to save room." if message.images or message.documents else ""
     if text_units(message.text) <= size - _SMALL // 2:
         return replace(message, text=message.text + lost, images=(), documents=())
-    head, tail = head_and_tail(message.text, size - _SMALL // 2)
+    head, tail = both_ends(message.text, size - _SMALL // 2)
     gap = f"[The middle was left out to save room.{lost}{_way_back(message, len(head), pageable)}]"
     return replace(message, text=f"{head}\n{gap}\n{tail}", images=(), documents=())
 

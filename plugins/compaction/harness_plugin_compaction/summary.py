@@ -14,7 +14,7 @@ from harness_host import (
     shorten,
     to_json,
 )
-from harness_plugin_compaction.cuts import head_and_tail, squeezed
+from harness_plugin_compaction.cuts import both_ends, squeezed
 from harness_plugin_compaction.meter import Meter, text_units, total, units
 
 
@@ -96,4 +96,4 @@ def _first_part(entries: Sequence[Message], room: float) -> Sequence[Message]:
 
 
 def _within(text: str, size: int) -> str:
-    return text if text_units(text) <= size else "\n[…]\n".join(head_and_tail(text, size))
+    return text if text_units(text) <= size else "\n[…]\n".join(both_ends(text, size))

@@ -97,7 +97,7 @@ class Listing:
             "output_tokens": usage.output_tokens,
             "cache_read_tokens": usage.cached_tokens,
             "cache_write_tokens": usage.cache_write_tokens,
-            "cache_write_1h_tokens": usage.cache_write_tokens * self._is_hour_cache,
+            "cache_write_1h_tokens": usage.cache_write_tokens if self._is_hour_cache else 0,
             "web_searches": searches,
         }
         provider, model = entry

@@ -80,7 +80,7 @@ class ChatModel(RemoteModel):
                 return {"thinking": {"type": "disabled"}}
         return {"reasoning_effort": effort}
 
-    def give_way(self, complaint: str) -> bool:
+    def adapt_to(self, complaint: str) -> bool:
         credit = re.search(r"can only afford (\d+)", complaint)
         if credit and _LEAST_USEFUL_REPLY <= int(credit[1]) < (self._affordable or float("inf")):
             self._affordable = int(credit[1]) * 3 // 4  # the rest is for the next steps
@@ -89,7 +89,7 @@ class ChatModel(RemoteModel):
         elif self._output_cap == "max_tokens" and re.search(r"use .?max_completion_tokens", complaint):
             self._output_cap = "max_completion_tokens"
         else:
-            return super().give_way(complaint)
+            return super().adapt_to(complaint)
         return True
 
     def opening(self, request: ModelRequest) -> list[Item]:

@@ -103,7 +103,7 @@ class MessagesReader(Reader):
         ):
             stop, problem = "unreadable", "You have searched for long enough. Go on with what you have."
         text = "".join(texts) or self._explanation
-        is_plain = kept == [{"type": "text", "text": text}] * bool(text) + [CALL] * len(calls)
+        is_plain = kept == ([{"type": "text", "text": text}] if text else []) + [CALL] * len(calls)
         # A reply that broke off may end in a block with no signature, or in a search with no result.
         can_replay = stop == "pause" or (stop == "end" and (calls or text.strip()))
         data = self.origin | {"blocks": kept} if can_replay and (stop == "pause" or not is_plain) else None

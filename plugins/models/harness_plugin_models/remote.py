@@ -68,7 +68,7 @@ class RemoteModel(CheckedModel):
         self.headers = self.own_headers() | endpoint.headers
         self._needs_plain_names = self.preset.protocol == "messages" or self.traits.is_claude
         self._takes_output_schema = True
-        self._revision = 0  # how often `give_way` has changed the requests, which it does for every session
+        self._revision = 0  # how often `adapt_to` has changed the requests, which it does for every session
         self._transport = Transport(endpoint, self.path, self.headers, settings)
         self._holds: defaultdict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = defaultdict(list)
         self._listing = Listing(endpoint, name, is_hour_cache=settings.cache == "1h" and "claude" in name)
@@ -103,7 +103,7 @@ class RemoteModel(CheckedModel):
     def turns(self, transcript: Transcript) -> list[bytes]:
         return transcript.turns
 
-    def give_way(self, complaint: str) -> bool:
+    def adapt_to(self, complaint: str) -> bool:
         """Drop or change a field that the server has just refused, and say whether there was one."""
         if not (self._takes_output_schema and re.search(_OUTPUT_FORMAT, complaint)):
             return False
@@ -184,7 +184,7 @@ class RemoteModel(CheckedModel):
                     raise
                 request.messages[0].cache.pop(self, None)
                 complaint = f"{error.failure.code} {error.failure.message}".lower()
-                if revision == self._revision and self.give_way(complaint):
+                if revision == self._revision and self.adapt_to(complaint):
                     self._revision += 1
                 if revision != self._revision:
                     continue

@@ -1,4 +1,4 @@
-"""Writes a session as one HTML page: `harness show SESSION --html FILE`.
+"""Writes a session as one HTML page or as a Markdown summary: `harness show SESSION --html FILE`, or `--markdown`.
 
-It has no hooks, so a run pays nothing for it. The page is made by `harness_plugin_report.page.export`.
+It has no hooks, so a run pays nothing for it. Each form is made by the `export` of `page` or `summary`.
 """

@@ -217,4 +217,5 @@ async def _put_to_human(
             continue
         decision = await human.ask_for_rule(run, about, finding, preview=preview[:_PREVIEW_CHARACTERS], **fields)
         finding.status, word = ("pass", "approved") if decision.approved else ("fail", "refused")
+        finding.approved = decision.approved
         finding.message = f"{finding.message} A human {word} this. {decision.note}".strip()

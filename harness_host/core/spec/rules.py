@@ -75,6 +75,7 @@ class Finding:
     step: int = 0
     remember: bool = False
     resolved: bool = False  # a failure that was put right later
+    approved: bool = False  # a pass that a human gave when the rule asked
 
     @property
     def failed(self) -> bool:

@@ -74,8 +74,7 @@ def _verdicts(
         elif events.VERIFIED.matches(event):
             for status, verdict in reversed(_STATUSES.items()):
                 for each in (each for each in event.data["findings"] if each["status"] == status):
-                    is_overruled = status == "pass" and "A human approved this." in each["message"]
-                    said[each["rule"]] = "overruled" if is_overruled else verdict
+                    said[each["rule"]] = "overruled" if each.get("approved") else verdict
         elif events.CALL_FINISHED.matches(event):
             call = state.all_calls[event.data["id"]]
             if call.started or call.outcome == Outcome.DENIED:

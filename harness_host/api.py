@@ -11,6 +11,7 @@ from harness_host.core.journal.history import SessionHistory
 from harness_host.core.journal.memory import MemoryStore
 from harness_host.core.journal.state import ReplayedState
 from harness_host.core.journal.story import Story, StoryEntry
+from harness_host.core.loop.checking import counts_as_verified
 from harness_host.core.loop.retry import SmartRetry
 from harness_host.core.loop.run import RunSetup
 from harness_host.core.loop.terminator import Terminator
@@ -227,6 +228,7 @@ __all__ = [
     "Warn",
     "as_text",
     "counted",
+    "counts_as_verified",
     "digest",
     "events",
     "from_json",

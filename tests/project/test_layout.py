@@ -10,13 +10,16 @@ import pytest
 
 import harness_host
 import harness_host.cli.api
+import harness_host.other_agents
 import harness_host.skills
 from harness_host.core.spec.hooks import RECORDS
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = sorted(file.parent.name for file in ROOT.glob("plugins/*/pyproject.toml"))
 OPTIONAL = {"acp", "adapters", "bridge", "finance", "local", "mcp", "postgres", "secrets", "serve", "temporal"}
-PUBLIC = {module.__name__: set(module.__all__) for module in (harness_host, harness_host.skills)}
+PUBLIC = {
+    module.__name__: set(module.__all__) for module in (harness_host, harness_host.other_agents, harness_host.skills)
+}
 PUBLIC["harness_host.cli"] = set(harness_host.cli.api.__all__)
 
 
@@ -70,6 +73,12 @@ def loaded_by(code):
 def test_help_imports_neither_the_loop_nor_a_plugin():
     modules = loaded_by("from harness_host.cli.main import main; main(['--help'])")
     assert not [name for name in modules if name.startswith(("pydantic", "asyncio", "harness_plugin"))]
+
+
+def test_reading_other_agents_calls_imports_only_the_standard_library():
+    added = loaded_by("import harness_host.other_agents") - loaded_by("")
+    foreign = {name for name in added if name.partition(".")[0] not in sys.stdlib_module_names}
+    assert foreign - {"harness_host"} == {"harness_host.other_agents"}
 
 
 def test_the_pytest_plugin_imports_nothing_for_other_projects(tmp_path):

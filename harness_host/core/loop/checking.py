@@ -10,7 +10,7 @@ from harness_host.core.spec.calls import CallRecord, Outcome
 from harness_host.core.spec.checks import Check
 from harness_host.core.spec.endings import UNFINISHED_STATUSES, Halt, TermReason
 from harness_host.core.spec.history import History
-from harness_host.core.spec.rules import Finding, list_failures
+from harness_host.core.spec.rules import Finding, Rule, list_failures
 from harness_host.core.spec.session import Session
 from harness_host.core.spec.workspace import CHANGES, Change
 from harness_host.core.util.text import as_text, plain
@@ -174,16 +174,21 @@ def _standing(run: Run, lapsed: list[Finding]) -> str:
     return " ".join(dict.fromkeys(lines[-_LISTED:]))
 
 
-def is_verified(run: Run) -> bool:
-    """Whether a rule has examined the outcome and passed, and none that applied was left `unchecked`."""
-    evidence = {rule.name for verifier in run.verifiers.values() for rule in verifier if rule.verifies}
-    findings = run.state.findings[run.state.findings_before_attempt :]
+def counts_as_verified(rules: Iterable[Rule], findings: Iterable[Finding]) -> bool:
+    """Whether one of the rules has examined the outcome and passed, and none that applied was left `unchecked`."""
+    evidence = {rule.name for rule in rules if rule.verifies}
     of_outcome = [each for each in findings if each.on in ("tool_result", "file", "answer")]
     last_step = {(each.rule, each.subject): each.step for each in of_outcome}
     latest = [each for each in of_outcome if each.step == last_step[each.rule, each.subject]]
     if any(each.status == "unchecked" for each in latest):
         return False
     return any(each.status == "pass" and each.rule in evidence for each in latest)
+
+
+def is_verified(run: Run) -> bool:
+    """`counts_as_verified`, for the rules of all the run's agents and the findings of its current attempt."""
+    rules = (rule for verifier in run.verifiers.values() for rule in verifier)
+    return counts_as_verified(rules, run.state.findings[run.state.findings_before_attempt :])
 
 
 def _watched(run: Run, paths: Iterable[str]) -> list[str]:

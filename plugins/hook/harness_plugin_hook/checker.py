@@ -21,13 +21,15 @@ from harness_host import (
     Session,
     SessionHistory,
     Verifier,
+    counts_as_verified,
     digest,
     events,
 )
-from harness_plugin_hook.findings import decided, failures_in, is_verified, subjects_of
+from harness_host.other_agents import Call
+from harness_plugin_hook.findings import decided, failures_in, subjects_of
 from harness_plugin_hook.journal import ANSWERED, CAUGHT_UP, ECHOED, Journal
 from harness_plugin_hook.live import live_session
-from harness_plugin_hook.payloads import FILE_WRITERS, Call, Payload
+from harness_plugin_hook.payloads import FILE_WRITERS, Payload
 from harness_plugin_hook.quick import Reply, refusal_of_call
 from harness_plugin_hook.summaries import applies_at_once, is_live
 
@@ -216,7 +218,8 @@ class Checker:
         journal.record("answer", findings, [old for old in state.unresolved if (old.rule, old.subject) not in failing])
         if not (failures := failures_in(findings)):
             journal.add(events.STAGE_ENDED, {"agent": payload.client})
-            journal.end_turn("completed", "task_complete", verified=is_verified(rules, state.findings), changes=changed)
+            verified = counts_as_verified(rules, state.findings)
+            journal.end_turn("completed", "task_complete", verified=verified, changes=changed)
             return Reply()
         sent_back = sum(
             event.data["source"] == "feedback"

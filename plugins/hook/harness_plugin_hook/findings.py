@@ -1,12 +1,9 @@
 """What a hook makes of the rules' findings."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
-from harness_host import (
-    Finding,
-    RuleEngine,
-)
+from harness_host import Finding
 
 
 def decided(findings: Iterable[Finding]) -> list[Finding]:
@@ -26,12 +23,3 @@ def failures_in(findings: Iterable[Finding]) -> str:
 def subjects_of(findings: Iterable[Finding]) -> set[tuple[str, str | None]]:
     """The rule and the subject of each."""
     return {(finding.rule, finding.subject) for finding in findings}
-
-
-def is_verified(rules: RuleEngine, findings: Sequence[Finding]) -> bool:
-    """Whether a rule has examined the outcome and passed, and none that applied was left `unchecked`."""
-    of_outcome = [each for each in findings if each.on in ("tool_result", "file", "answer")]
-    steps = {(each.rule, each.subject): each.step for each in of_outcome}
-    latest = [(each.rule, each.status) for each in of_outcome if each.step == steps[each.rule, each.subject]]
-    has_passed = any((rule.name, "pass") in latest for rule in rules if rule.verifies)
-    return has_passed and all(status != "unchecked" for _, status in latest)

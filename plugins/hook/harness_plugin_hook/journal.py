@@ -23,7 +23,8 @@ from harness_host import (
     head_and_tail,
     to_json,
 )
-from harness_plugin_hook.payloads import CLIENTS, Call
+from harness_host.other_agents import Call
+from harness_plugin_hook.payloads import CLIENTS
 
 
 class Opened(TypedDict):

@@ -3,12 +3,11 @@
 import json
 import mmap
 import re
-import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from harness_plugin_hook import patches
+from harness_host.other_agents import Call, command_output, our_calls, tool_output
 
 CLIENTS = {"claude": "Claude Code", "codex": "Codex", "gemini": "Gemini CLI"}
 _CODEX_EVENTS = {"UserPromptSubmit": "task", "PreToolUse": "call", "PostToolUse": "result", "Stop": "answer"}
@@ -25,38 +24,9 @@ EVENTS = {
 }
 FILE_WRITERS = ("write_file", "edit_file", "delete_file")
 
-_TOOLS = {
-    **dict.fromkeys(("Bash", "PowerShell", "exec_command", "shell_command", "shell", "run_shell_command"), "shell"),
-    **dict.fromkeys(("Read", "read_file"), "read_file"),
-    **dict.fromkeys(("Write", "write_file"), "write_file"),
-    **dict.fromkeys(("Edit", "MultiEdit", "NotebookEdit", "replace"), "edit_file"),
-    **dict.fromkeys(("Glob", "glob", "list_directory"), "list_files"),
-    **dict.fromkeys(("Grep", "grep_search", "search_file_content"), "search_files"),
-    "WebFetch": "web_fetch",
-}
-_ARGUMENTS = {
-    **dict.fromkeys(("file_path", "dir_path", "notebook_path"), "path"),
-    **dict.fromkeys(("new_string", "new_source"), "new"),
-    "old_string": "old",
-    "cmd": "command",
-}
-_EXIT_CODE = re.compile(r"\AExit code:? (-?\d+)|^Exit Code: (-?\d+)$", re.M)
-_WRAPPING = {  # what a client puts around a command's output
-    "claude": re.compile(r"\AExit code -?\d+\n?"),
-    "codex": re.compile(r"\A"),
-    "gemini": re.compile(r"\AOutput: (\(empty\))?|(\n(Exit Code|Process Group PGID): -?\d+)+\Z"),
-}
-
 
 class HookError(Exception):
     """The event cannot be judged. The message names the cause."""
-
-
-class Call(NamedTuple):
-    """A call, as one of our tools would have got it."""
-
-    tool: str
-    arguments: dict[str, Any]
 
 
 class Payload:
@@ -88,17 +58,9 @@ class Payload:
     def calls(self, workspace: Path) -> list[Call]:
         """A patch, or a list of edits, is several calls. A path inside the workspace is made relative to it."""
         name, given = self._field("tool_name", str), self._field("tool_input", dict)
-        if name == "apply_patch" and (patched := list(patches.calls_in(str(given.get("command"))))):
-            calls = [Call(*each) for each in patched]
-        elif name == "web_fetch" and (urls := re.findall(r"(?i)https?://\S+", str(given.get("prompt")))):
-            calls = [Call(name, given | {"url": url}) for url in urls]  # Gemini CLI fetches each that its prompt names
-        elif tool := _TOOLS.get(name):
-            shared = {key: value for key, value in given.items() if key != "edits"}
-            calls = [Call(tool, _our_arguments(shared | edit)) for edit in given.get("edits") or [{}]]
-        elif context := self.fields.get("mcp_context"):
-            return [Call(f"mcp__{context['server_name']}__{context['tool_name']}", given)]
-        else:
-            return [Call(name, given)]
+        if not (calls := our_calls(name, given)):
+            context = self.fields.get("mcp_context")
+            return [Call(f"mcp__{context['server_name']}__{context['tool_name']}" if context else name, given)]
         for call in calls:
             if isinstance(path := call.arguments.get("path"), str):
                 file = (self.cwd / path).resolve()
@@ -115,14 +77,13 @@ class Payload:
             error, response = response.get("error"), response.get("llmContent")
         elif isinstance(response, dict) and response.get("isError"):
             error = response
-        text = _text_of(error or response)
-        if self.client == "gemini":
-            text = text.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>")
+        text = tool_output(self.client, _text_of(error or response))
         if tool == "shell":
-            said = (error or self.client == "gemini") and [*_EXIT_CODE.finditer(text)][-1:]
-            if said or not error:
-                code = int(said[0][1] or said[0][2]) if said else self._exit_code_in_transcript()
-                return True, {"exit_code": code, "output": _WRAPPING[self.client].sub("", text)}
+            code, output = command_output(self.client, text)
+            if not error and (code is None or self.client != "gemini"):  # the others state it only in an error
+                code = self._exit_code_in_transcript()
+            if code is not None:
+                return True, {"exit_code": code, "output": output}
         with suppress(ValueError, RecursionError):
             if not error and tool != "read_file" and text.lstrip().startswith(("{", "[")):
                 return True, json.loads(text)
@@ -145,13 +106,6 @@ class Payload:
                 if item.get("id") == id and item.get("exit_code") is not None:
                     return int(item["exit_code"])
         return 0
-
-
-def _our_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    arguments = {_ARGUMENTS.get(key, key): value for key, value in given.items()}
-    if isinstance(words := arguments.get("command"), list):
-        arguments["command"] = words[2] if words[1:-1] in (["-c"], ["-lc"]) else shlex.join(map(str, words))
-    return arguments
 
 
 def _text_of(response: Any) -> str:

@@ -13,7 +13,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from harness_plugin_hook.payloads import FILE_WRITERS, Call, Payload
+from harness_host.other_agents import Call
+from harness_plugin_hook.payloads import FILE_WRITERS, Payload
 
 
 class Reply(NamedTuple):

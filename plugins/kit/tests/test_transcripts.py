@@ -257,3 +257,18 @@ def test_a_patch_or_a_list_of_edits_is_read_as_our_file_tools_calls(tmp_path):
         ("edit_file", {"path": "b.py", "old": "k\ny\n", "new": "k\nz\n"}, True),
     ]
     assert calls(claude) == [("edit_file", {"path": "c.py", "old": old, "new": "n"}, None) for old in "pq"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines(claude()),
+        lines(gemini()),
+        json.dumps({"messages": gemini()[4:]}),
+        lines(codex()[:-1]).replace('"no"', r'"Wall time: 0.1 seconds\nProcess exited with code 3\nOutput:\nno"'),
+    ],
+    ids=["claude", "gemini", "gemini in one object", "codex"],
+)
+def test_a_commands_result_holds_only_what_the_command_printed(harness, text):
+    (run,) = read_transcripts(harness.write("run", text))
+    assert History.from_messages(run.messages).last("shell").result == {"exit_code": 3, "output": "no"}

@@ -99,6 +99,8 @@ def _whole_runs(place: str, record: Any) -> Iterator[Transcript]:
     elif "messages" in record and "type" not in record:  # a typed line is an event that only repeats messages
         for message in record["messages"]:
             (add_message if "role" in message else clients.add_gemini_message)(run, message)
+        if any("role" not in message for message in record["messages"]):
+            clients.in_our_terms(run, "gemini", {})
     if run.messages:
         yield run
     elif "success" in record and "type" not in record:

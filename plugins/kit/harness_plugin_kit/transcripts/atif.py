@@ -12,7 +12,7 @@ from harness_plugin_kit.transcripts.messages import CHILD, Transcript, result_of
 
 Json = dict[str, Any]
 
-_CLIENTS = ("claude-code", "codex", "gemini-cli")
+_CLIENTS = {"claude-code": "claude", "codex": "codex", "gemini-cli": "gemini"}
 
 
 def add_steps(run: Transcript, trajectory: Json, source: str | None = None) -> None:
@@ -31,8 +31,8 @@ def add_steps(run: Transcript, trajectory: Json, source: str | None = None) -> N
     for child in children.values():
         add_steps(run, child, CHILD)
     agent = trajectory.get("agent")
-    if not source and isinstance(agent, dict) and agent.get("name") in _CLIENTS:
-        in_our_terms(run, {})
+    if not source and isinstance(agent, dict) and (client := _CLIENTS.get(str(agent.get("name")))):
+        in_our_terms(run, client, {})
 
 
 def _add_agent_step(run: Transcript, step: Json, results: Sequence[Json], source: str | None) -> None:

@@ -67,11 +67,11 @@ def test_calls_verdicts_and_todos_are_shown_as_they_happen(harness, terminal, ga
         return call("write_todos", todos=[{"title": "Read the notes", "status": status}])
 
     harness.write("notes.txt", "The code is 4417.\n")
-    reads = [call("read_file", path="notes.txt"), call("read_file", path="missing.txt")]
+    reads = [call("read_file", path="notes.txt"), call("read_file", path="../outside.txt")]
     script = [todos("in_progress"), reads, "Too soon.", lambda _: gate.wait(120) and todos("done"), "It is 4417."]
     screen = terminal("chat", "Go.", *harness.serve(script).flags).see("Still open").see("▸ Read the notes")
     assert re.search(r"● read_file notes.txt.*\n  └ .*The code is 4417", screen.text)
-    assert "✗ read_file missing.txt" in screen.text and "✗ fail todo" in screen.text and DONE not in screen.text
+    assert "✗ read_file ../outside.txt" in screen.text and "✗ fail todo" in screen.text and DONE not in screen.text
     gate.set()
     screen.see(DONE).ready()
     assert "✓ pass todo" in screen.text and "✓ Read the notes" in screen.text and "▸" not in screen.text
@@ -114,13 +114,13 @@ def test_always_is_not_asked_again_and_what_was_typed_before_is_no_answer(harnes
 def test_ctrl_c_stops_a_model_call_a_command_or_a_question_and_keeps_the_session(harness, terminal, gate):
     script = [
         lambda _: gate.wait(120) and "Too late.",
-        call("shell", command="sleep 600"),
+        call("shell", command="sleep 600; touch b"),
         call("write_file", path="a", content="a"),
         "Still here.",
     ]
     server = harness.serve(script)
     screen = terminal("chat", "One.", "--allow", "shell", *server.flags).see("Thinking").until(lambda: server.requests)
-    for number, (message, sign) in enumerate([("", ""), ("Two.", "shell sleep 600  1 s"), ("Three.", "Approval")], 1):
+    for number, (message, sign) in enumerate([("", ""), ("Two.", "touch b  1 s"), ("Three.", "Approval")], 1):
         if message:
             screen.ready().type(message + "\r")
             screen.until(lambda sign=sign: re.search(sign.replace("1 s", r"\d+ s"), screen.text))

@@ -83,12 +83,14 @@ def _difference(old: Outline, new: Outline, everywhere: Sequence[tuple[Outline, 
         parts = (("deleted or renamed", gone), ("changed", changed))
         return "; ".join(f"{how}: {project.listed(names)}" for how, names in parts if names)
     for home in {id(home): home for name in old.units for home in homes_of(name)}.values():
-        if Counter(home.switches) - Counter(old.switches):
+        of_new_classes = {switch for switch, owner in home.class_switches.items() if owner not in old.units}
+        if (Counter(home.switches) - Counter(old.switches)).keys() - of_new_classes:
             return "existing tests may be skipped or overridden"
     if shadowed := old.borrowed & {name.partition(".")[0] for name in new.units}:
         return f"redefined: {project.listed(shadowed)}"
-    if new.units and not _is_within(old.frame, new.frame):
-        return "the code around its tests changed"
+    has_moved_away = old.units and not new.units
+    if not (has_moved_away or _is_within(old.frame, new.frame)):
+        return "code outside its test functions changed"
     return None
 
 

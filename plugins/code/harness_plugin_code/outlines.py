@@ -39,6 +39,7 @@ class Outline:
 
     units: dict[str, Unit] = field(default_factory=dict)
     switches: list[str] = field(default_factory=list)  # what can skip or alter the file's other tests
+    class_switches: dict[str, str] = field(default_factory=dict)  # those that reach only one class, each with its name
     global_effects: list[str] = field(default_factory=list)  # what can alter the tests of other files too
     borrowed: set[str] = field(default_factory=set)  # the names that it uses and does not define
     imports: dict[str, str] = field(default_factory=dict)  # the module that each name comes from
@@ -48,9 +49,10 @@ class Outline:
 _ASSERTION = r"(?:assert\b|self\.assert|(?:await )?expect \(|t \. (?:equal|deepEqual|ok|is)\b)(?!.*:=)"
 _ESCAPE = r"\b(?:skip|skipTest|xfail|_?exit|Skip|SkipNow) ?\(|\byield\b"
 _HOOK = (
-    r"pytest_\w+|pytestmark|collect_ignore\w*|__test__|load_tests|run|__call__|fail\w*|assert[A-Z]\w*"
+    r"pytest_\w+|pytestmark|collect_ignore\w*|__test__|load_tests"
     r"|(?i:(?:set_?up|tear_?down)(?:_?(?:module|class|function|method))?)"
 )
+_CLASS_HOOK = r"run|__call__|fail\w*|assert[A-Z]\w*"
 
 
 def outline_of(path: str, text: str) -> Outline | None:
@@ -68,7 +70,9 @@ class _PythonReader:
     def __init__(self, module: ast.Module) -> None:
         self.outline = Outline()
         self._read(module.body, "")
-        used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+        names = [node for node in ast.walk(module) if isinstance(node, ast.Name)]
+        variables = {each.id for each in names if isinstance(each.ctx, ast.Store)} - self.outline.imports.keys()
+        used = {each.id for each in names} - variables
         self.outline.borrowed = used - {name.partition(".")[0] for name in self.outline.units}
 
     def _read(self, body: Iterable[ast.stmt], prefix: str) -> None:
@@ -79,6 +83,8 @@ class _PythonReader:
                     self.outline.units |= {str(each.asname): Unit(each.name, []) for each in renamed}
                     if isinstance(node, ast.ImportFrom):
                         self.outline.imports |= {each.name: node.module or "" for each in names}
+                    else:
+                        self.outline.imports |= {each.asname or each.name: each.name for each in names}
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
                     self._define(prefix, node.name, _function(node))
                 case ast.ClassDef():
@@ -91,18 +97,20 @@ class _PythonReader:
                         frozenset(map(ast.unparse, value.elts)) if is_table and isinstance(value, ast.List) else None
                     )
                     self._define(prefix, name, Unit("", [], cases) if cases else Unit(ast.unparse(value), []))
+                case ast.If(test, steps) if ast.unparse(test) == "__name__ == '__main__'":
+                    self.outline.frame += map(ast.unparse, steps)  # a check may run the file as a script
                 case _:
                     self._statement(ast.unparse(node))
 
     def _define(self, prefix: str, name: str, unit: Unit) -> None:
         self.outline.units[prefix + name] = unit  # as in Python, the last of a name counts
-        if re.fullmatch(_HOOK, name) or "autouse=True" in unit.head:
+        if re.fullmatch(f"{_HOOK}|{_CLASS_HOOK}" if prefix else _HOOK, name) or "autouse=True" in unit.head:
             self.outline.switches.append(prefix + name)
+            if prefix:
+                self.outline.class_switches[prefix + name] = prefix.partition(".")[0]
 
     def _statement(self, code: str) -> None:
-        if re.match(
-            r"if __name__ == '__main__':|if (typing\.)?TYPE_CHECKING:|sys\.path\.(insert|append)\(|pass$", code
-        ):
+        if re.match(r"if (typing\.)?TYPE_CHECKING:|sys\.path\.(insert|append)\(|pass$", code):
             return
         self.outline.frame.append(code)
         self.outline.switches.append(code)

@@ -58,7 +58,7 @@ class TestsPass(Rule):
             return not_run("Files changed, but no tests were found. Set test_command, if there are some.")
         if not session.executor:
             return not_run("The tests were not run: this run cannot run commands.")
-        only_tests = all(project.belongs_to_tests(change.path) for change in changes)
+        changed = [change.path for change in changes]
         trial = Trial(session.executor, check.changes)
         verdicts: list[Verdict] = []
         try:
@@ -67,7 +67,7 @@ class TestsPass(Rule):
                     verdicts.append(not_run(f"`{suite}` was not run: {obstacle}"))
                     continue
                 session.progress(f"Running {suite}")
-                verdicts += await Comparison(trial, suite, *self._seconds, only_tests).verdicts(related, others)
+                verdicts += await Comparison(trial, suite, *self._seconds, changed).verdicts(related, others)
         finally:
             await trial.close()
         return verdicts

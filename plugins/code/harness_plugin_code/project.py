@@ -70,7 +70,12 @@ def walk(root: Path) -> Iterator[str]:
 
 def seems_to_have_tests(root: Path) -> bool:
     """A quick look, at the shallowest files only."""
-    return any(belongs_to_tests(path) for path in islice(walk(root), _GLANCE))
+    return has_make_test(root) or any(belongs_to_tests(path) for path in islice(walk(root), _GLANCE))
+
+
+def has_make_test(root: Path) -> bool:
+    """Whether the Makefile has a target `test`."""
+    return bool(re.search(r"(?m)^test\s*:", read(root, "Makefile") or ""))
 
 
 def read(root: Path, path: str) -> str | None:

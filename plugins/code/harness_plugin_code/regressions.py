@@ -4,11 +4,12 @@ import posixpath
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from harness_host import Fail, Pass, Unchecked, Verdict, Warn, counted, head_and_tail, shorten
-from harness_plugin_code.project import listed
-from harness_plugin_code.reports import WHOLE, Report
+from harness_plugin_code.project import belongs_to_tests, is_test_file, listed
+from harness_plugin_code.reports import UNNAMED, WHOLE, Report
 from harness_plugin_code.suites import Suite
 from harness_plugin_code.trial import Selection, Trial, TrialError
 
@@ -18,19 +19,28 @@ _RERUN_SECONDS = 15
 # A regression fails every time after the change and never before it. The order defeats a test that alternates.
 _RERUNS_BEFORE = (False, False, True, False)
 _MOST_ARGUMENTS = 200
+_PATIENCE_SECONDS = 30  # after this long, the first run is examined for a hang, so that one does not cost test_seconds
+_KINDS = {
+    "broken": "Passed before this change, and fail now",
+    "broken or new": "Fail now, and did not before this change",
+    "lost": "Passed before this change, and no longer run",
+    "new": "New tests that fail",
+    "old": "Failing before this change too",
+    "flaky": "Flaky, since they both passed and failed on the same files",
+}
 
 
 @dataclass
 class Comparison:
-    """One suite's runs for one answer. `only_tests_changed` says that the project's own code is as it was."""
+    """One suite's runs for one answer. `changed` has the paths of the changed files."""
 
     trial: Trial
     suite: Suite
     test_seconds: float
     suite_seconds: float
-    only_tests_changed: bool
+    changed: Sequence[str]
     _reports: list[Report] = field(default_factory=list)
-    _blame: dict[str, set[str]] = field(default_factory=lambda: {k: set() for k in ("broken", "new", "old", "flaky")})
+    _blame: dict[str, set[str]] = field(default_factory=lambda: {kind: set() for kind in _KINDS})
 
     async def verdicts(self, related: Sequence[str], others: Sequence[str]) -> list[Verdict]:
         """Run the tests, and say how they did. The paths are those of test files, the likeliest to break first."""
@@ -47,10 +57,10 @@ class Comparison:
         can_choose = suite.is_pytest or (suite.narrowed and len(related) <= _MOST_ARGUMENTS)
         if not (related and others and can_choose):
             # With nothing to run first, the whole suite is what is related.
-            hopeless_after = self.suite_seconds if not related else None
-            await self._run(Selection([*related, *others], budget=hopeless_after), self.test_seconds)
+            budget = self.suite_seconds if not related else None
+            await self._run_first(Selection([*related, *others], budget=budget))
             return self._conclusion(len(related), is_whole=self._reports[0].is_complete)
-        await self._run(Selection(related, only=True), self.test_seconds)
+        await self._run_first(Selection(related, only=True))
         left = self.suite_seconds - (time.monotonic() - began)
         if left >= 1 and not self._faults:
             await self._run(Selection(others, without=related, budget=left), left)
@@ -58,13 +68,27 @@ class Comparison:
         return self._conclusion(len(related), is_whole=is_whole)
 
     @property
-    def _faults(self) -> set[str]:
+    def _faults(self) -> list[str]:
+        """The kinds of blame that fail the run."""
         # A failing test that comes with no change to the code is how a bug is shown.
-        return (
-            set()
-            if self.only_tests_changed and not self._blame["broken"]
-            else self._blame["broken"] | self._blame["new"]
-        )
+        new = () if all(map(belongs_to_tests, self.changed)) else ("broken or new", "new")
+        # A human may have agreed to a conftest.py that skips tests.
+        lost = () if any(path.endswith("conftest.py") for path in self.changed) else ("lost",)
+        return [kind for kind in ("broken", *lost, *new) if self._blame[kind]]
+
+    @property
+    def _edited_tests(self) -> list[str]:
+        """The changed files that may hold tests, as any Rust file may."""
+        return [path for path in self.changed if is_test_file(path) or path.endswith(".rs")]
+
+    async def _run_first(self, selection: Selection) -> None:
+        # If the runner cannot say which test is running, a slow new one would look like a hang.
+        if (self.suite.is_pytest or not self._edited_tests) and self.test_seconds > _PATIENCE_SECONDS:
+            await self._run(selection, _PATIENCE_SECONDS)
+            if self._faults or not self._reports[0].timed_out:
+                return
+            self._reports.clear()
+        await self._run(selection, self.test_seconds)
 
     async def _run(self, selection: Selection, seconds: float) -> None:
         began = time.monotonic()
@@ -72,13 +96,32 @@ class Comparison:
         is_quick = time.monotonic() - began < _QUICK_SECONDS
         if failed := report.failed.difference(*self._blame.values()):
             await self._assign_blame(failed, selection, is_quick)
-        if report.passed is None and not report.is_complete and len(self._reports) == 1:
-            report.hung = {WHOLE: seconds}
-        if hung := {test: spent for test, spent in report.hung.items() if spent > seconds / 2}:
-            # It is a hang, and not just a slow test, if it used to take a fraction of that time.
+        if report.timed_out:
+            await self._find_hangs(report, selection, seconds)
+        if (
+            report.is_complete
+            and not self._faults
+            and (is_quick or self.suite.is_pytest or report.pass_count is not None)
+        ):
+            with suppress(TrialError):  # most projects skip some tests, so a skip alone is no ground for doubt
+                await self._find_lost(report, selection, seconds)
+
+    async def _find_hangs(self, report: Report, selection: Selection, seconds: float) -> None:
+        """It is a hang, and not just a slow test, if it used to take a fraction of that time."""
+        is_unknown = len(self._reports) == 1 and not (report.hung or report.passed or report.failed)
+        running = {WHOLE: seconds} if is_unknown else report.hung
+        if hung := {test: spent for test, spent in running.items() if spent > seconds / 2}:
             limit = max(min(hung.values()) / 4, min(seconds, _QUICK_SECONDS))
             before = await self.trial.run(self.suite, _narrowed(selection, {*hung}), limit, before=True)
             self._blame["broken"] |= {f"{test} (it hangs)" for test in hung if before.outcome(test) == "passed"}
+
+    async def _find_lost(self, report: Report, selection: Selection, seconds: float) -> None:
+        """Find the tests that a change to the code keeps from running. `tests_kept` judges changes to the tests."""
+        edited = {posixpath.relpath(path, self.suite.folder or ".") for path in self._edited_tests}
+        suspects = {test for test in report.not_run if test.partition("::")[0] not in edited}
+        if suspects and not (edited and report.passed is None):
+            baseline = await self.trial.run(self.suite, _narrowed(selection, suspects), seconds, before=True)
+            self._blame["lost"] |= replace(report, not_run=suspects).lost_since(baseline)
 
     async def _assign_blame(self, failed: set[str], selection: Selection, is_quick: bool) -> None:
         async def rerun(tests: set[str], *, before: bool) -> Report:
@@ -86,6 +129,8 @@ class Comparison:
             return await self.trial.run(self.suite, chosen, self.test_seconds, before=before)
 
         baseline, began = await rerun(failed, before=True), time.monotonic()
+        if baseline.timed_out and (baseline.passed is None or "absent" in map(baseline.outcome, failed)):
+            raise TrialError("on the files as they were, the tests did not finish in time (test_seconds)")
         self._blame["old"] |= {test for test in failed if baseline.outcome(test) == "failed"}
         suspects = failed - self._blame["old"]
         for number, before in enumerate(_RERUNS_BEFORE):
@@ -96,33 +141,45 @@ class Comparison:
                 each for each in suspects if again.outcome(each) == ("failed" if before else "passed")
             }
             suspects -= self._blame["flaky"]
-        # A runner that names only its failures cannot show that a test is new.
-        may_be_new = baseline.passed is None and self.only_tests_changed
         for test in suspects:
-            self._blame["new" if may_be_new or baseline.outcome(test) == "absent" else "broken"].add(test)
+            # A runner that names only its failures cannot show that a test is new.
+            if baseline.passed is None and self._edited_tests:
+                self._blame["broken or new"].add(test)
+            else:
+                self._blame["new" if baseline.outcome(test) == "absent" else "broken"].add(test)
+
+    def _doubt(self, related: int, *, is_whole: bool) -> str | None:
+        """Why the runs show nothing, although no test is known to have broken."""
+        first, last = self._reports[0], self._reports[-1]
+        cause = shorten(_likely_cause(last.output), 200)
+        if any(report.crashed for report in self._reports):
+            return f"`{self.suite}` could not run all of its tests. {cause}"
+        if self._blame["lost"]:
+            return f"`{self.suite}` runs fewer tests than before."
+        if not is_whole and not (related and first.is_complete):
+            return f"`{self.suite}` did not finish in time ({'test' if first.timed_out else 'suite'}_seconds)."
+        if not (any(report.has_passes for report in self._reports) or self._blame["flaky"]):
+            return f"No test passed under `{self.suite}`, so it shows nothing. {cause}"
+        if last.failed & {WHOLE, UNNAMED} & self._blame["old"]:
+            return f"`{self.suite}` failed before this change too, and does not name the tests that fail. {cause}"
+        return None
 
     def _conclusion(self, related: int, *, is_whole: bool) -> list[Verdict]:
-        blame, last = self._blame, self._reports[-1]
+        last, faults = self._reports[-1], self._faults
         remarks: list[Verdict] = [
-            Warn(f"{words}: {listed(blame[kind])}.")
-            for kind, words in (
-                ("old", "Failing before this change too"),
-                ("flaky", "Flaky, since they both passed and failed on the same files"),
-                ("new", "New tests that fail"),
-            )
-            if blame[kind] - self._faults
+            Warn(f"{_KINDS[kind]}: {listed(named)}.")
+            for kind, tests in self._blame.items()
+            if kind not in faults and (named := tests - {WHOLE, UNNAMED} if kind == "old" else tests)
         ]
-        if self._faults:
-            kinds = (("broken", "Passed before this change, and fail now"), ("new", "New tests that fail"))
-            said = " ".join(f"{words}: {listed(blame[kind], 10)}." for kind, words in kinds if blame[kind])
+        if faults:
+            said = " ".join(f"{_KINDS[kind]}: {listed(self._blame[kind], 10)}." for kind in faults)
             return [*remarks, Fail(f"{said}\n`{self.suite}`:\n{head_and_tail(last.output.strip(), _SHOWN_CHARACTERS)}")]
-        if not is_whole and not (related and self._reports[0].is_complete):
-            setting = "test_seconds" if related or not self.suite.is_pytest else "suite_seconds"
-            return [*remarks, Unchecked(f"`{self.suite}` did not finish in time ({setting}).")]
-        if not (any(report.has_passes for report in self._reports) or blame["flaky"]):
-            ending = shorten(_likely_cause(last.output), 200)
-            return [*remarks, Unchecked(f"No test passed under `{self.suite}`, so it shows nothing. {ending}".strip())]
-        passed = sum(len(report.passed or ()) for report in self._reports)
+        if doubt := self._doubt(related, is_whole=is_whole):
+            return [*remarks, Unchecked(doubt.strip())]
+        # Another runner's second run repeats the tests of its first.
+        passed = sum(len(each.passed or ()) for each in self._reports) or max(
+            each.pass_count or 0 for each in self._reports
+        )
         result = f"{counted(passed, 'test')} passed" if passed else "no test broke" if remarks else "it passed"
         if is_whole:
             return [Pass(f"`{self.suite}` ran the whole suite: {result}."), *remarks]

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness_host import CommandResult
+from harness_host import CommandResult, counted
 
 WHOLE = "the suite as a whole"  # stands for a failure that names no test
-_UNNAMED = "a test or step that the runner does not name"  # in a run where others passed
+UNNAMED = "a test or step that the runner does not name"  # in a run where others passed
 
 _FAILED = (
     r"^\s*not ok \d+ (?:- )?(?!.*# (?:TODO|SKIP))(.+)",  # TAP
@@ -22,8 +22,10 @@ _FAILED = (
     r"^(?:FAIL|ERROR): (\w+ \(.+?\))",  # unittest
     r"^(?:FAILED|ERROR) (\S+\.py\S*)",  # pytest, when something else starts it
 )
-_PASSED = r"(?m)\b[1-9]\d* (?:passed|passing)\b|^\W*pass +[1-9]|^\s*ok\s"
-_NO_TESTS = r"(?m)^Ran 0 tests|^\W*tests 0$|^\s*0 passing|^No tests? (?:files )?found"
+_PASS_COUNT = r"(?m)\b(\d+) (?:passed|passing)\b|^\W*pass +(\d+)$"
+_FILE_COUNT = r"(?m)^\s*(?:Test Suites:|Test Files|Snapshots:).*"  # Jest and Vitest count these as passed too
+_SKIPS = r"(?m)\b[1-9]\d* (?:skipped|pending|ignored)\b|\bskipped[= ][1-9]"
+_NO_TESTS = r"(?m)^No tests? (?:files )?found"
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Report:
     passed: set[str] | None = None  # `None` if the runner does not name them
     has_passes: bool = False
     hung: dict[str, float] = field(default_factory=dict)  # what was running when time ran out, and for how long
+    timed_out: bool = False
+    crashed: bool = False  # the runner ended by itself before it had run every test
+    not_run: set[str] = field(default_factory=set)  # skipped tests, and files with tests that were not collected
+    pass_count: int | None = None  # from the summary of a runner that does not name them
 
     def outcome(self, test: str) -> Literal["passed", "failed", "absent"]:
         """How a test did here. The name may also be that of a file which failed to load in another run."""
@@ -48,26 +54,49 @@ class Report:
         ):
             return "passed"
         # Its file may not have loaded, or its parameters may be named anew in each run.
-        function = test.partition("[")[0]
+        function = _function(test)
         is_alike = (
             each == WHOLE or test.startswith(f"{each}::") or each.startswith((f"{function}[", f"{test}::"))
             for each in self.failed
         )
         return "failed" if any(is_alike) else "absent"
 
+    def lost_since(self, baseline: "Report") -> set[str]:
+        """The tests that passed in the baseline, and neither passed nor failed here."""
+        if self.passed is None:
+            missing = (baseline.pass_count or 0) - (self.pass_count or 0) - len(self.failed - baseline.failed)
+            return {counted(missing, "test")} if missing > 0 else set()
+        ran = {_function(test) for test in self.passed | self.failed}  # parameters may come from the changed code
+        gone = {test for test in baseline.passed or () if test in self.not_run or _function(test) not in ran}
+        return {test for test in gone if {test, test.partition("::")[0]} & self.not_run}
+
+
+def _function(test: str) -> str:
+    return test.partition("[")[0]
+
 
 def from_output(result: CommandResult) -> Report:
     """The report of a runner that is known only by its exit code and what it prints."""
     output = re.sub(r"\x1b\[[\d;]*m", "", result.output)
     if result.exit_code is None:
-        return Report(output, is_complete=False)
+        return Report(output, is_complete=False, timed_out=True)
+    count = _pass_count(output)
+    not_run = {WHOLE} if count is None or re.search(_SKIPS, output) else set()
     # npm starts `posttest` only once the tests have passed. It is often an audit, which needs the network.
     if result.exit_code == 0 or re.search(r"(?m)^> (?:\S+ )?posttest\b", output):
-        return Report(output, is_complete=True, has_passes=not re.search(_NO_TESTS, output))
-    failed = _failures(output)
-    ran = re.search(r"(?m)^Ran (\d+) tests", output)
-    has_passes = bool(re.search(_PASSED, output)) or bool(ran and int(ran[1]) > len(failed))
-    return Report(output, is_complete=True, failed=failed or {_UNNAMED if has_passes else WHOLE}, has_passes=has_passes)
+        has_passes = count != 0 and not re.search(_NO_TESTS, output)
+        return Report(output, is_complete=True, has_passes=has_passes, not_run=not_run, pass_count=count)
+    has_passes = bool(count or re.search(r"(?m)^\s*ok\s", output))
+    failed = _failures(output) or {UNNAMED if has_passes else WHOLE}
+    return Report(output, is_complete=True, failed=failed, has_passes=has_passes, not_run=not_run, pass_count=count)
+
+
+def _pass_count(output: str) -> int | None:
+    """How many tests passed, by the runner's summaries. `None` if it printed none."""
+    counts = [int("".join(each)) for each in re.findall(_PASS_COUNT, re.sub(_FILE_COUNT, "", output))]
+    for ran, ending in re.findall(r"(?m)^Ran (\d+) tests? in .*\s+((?:OK|FAILED|NO TESTS).*)", output):  # unittest
+        counts.append(max(0, int(ran) - sum(map(int, re.findall(r"=(\d+)", ending)))))
+    return sum(counts) if counts else 0 if re.search(r"(?m)^\s*Tests:? +\d+ skipped", output) else None
 
 
 def _failures(output: str) -> set[str]:
@@ -82,7 +111,7 @@ def _failures(output: str) -> set[str]:
 
 def from_pytest(result: CommandResult, lines: str, ended_at: float) -> Report:
     """The report of a run with the plugin in `injected/reporter.py`."""
-    outcomes: dict[str, set[str]] = {"passed": set(), "failed": set(), "end": set()}
+    outcomes: dict[str, set[str]] = {"passed": set(), "failed": set(), "not run": set(), "end": set()}
     running: dict[str, float] = {}
     for line in lines.splitlines():
         with suppress(ValueError):  # a kill may cut the last line
@@ -94,10 +123,19 @@ def from_pytest(result: CommandResult, lines: str, ended_at: float) -> Report:
             else:
                 outcomes.setdefault(kind, set()).add(test)
     failed = outcomes["failed"]
-    if result.exit_code is not None and not outcomes["end"]:  # it crashed, or something made it exit
+    if crashed := result.exit_code is not None and not outcomes["end"]:
         failed |= running.keys() or {WHOLE}
     elif result.exit_code not in (None, 0, 5) and not (failed or outcomes["passed"]):
         failed.add(WHOLE)
     passed = outcomes["passed"] - failed
-    is_complete = "complete" in outcomes["end"]
-    return Report(result.output, is_complete, failed, passed, bool(passed), running if result.exit_code is None else {})
+    return Report(
+        result.output,
+        is_complete="complete" in outcomes["end"],
+        failed=failed,
+        passed=passed,
+        has_passes=bool(passed),
+        hung=running if result.exit_code is None else {},
+        crashed=crashed,
+        not_run=outcomes["not run"],
+        timed_out=result.exit_code is None,
+    )

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from harness_plugin_code import project
@@ -44,24 +45,24 @@ def suites_for(root: Path, files: Sequence[str], changed: Sequence[str], configu
     tests = [path for path in files if project.is_test_file(path)]
     if configured:
         return [Suite(configured, tests=[path for path in tests if path.endswith(".py")], is_configured=True)]
-    known: dict[tuple[str, str], Suite | None] = {}
 
-    def suite_of(language: str, folder: str) -> Suite | None:
-        """That of the outermost project around the folder which has one."""
-        if (language, folder) not in known:
-            outer = suite_of(language, posixpath.dirname(folder)) if folder else None
-            has_manifest = any((root / folder / name).is_file() for name in _MANIFESTS[language])
-            known[language, folder] = outer or (_suite(root, language, folder, tests) if has_manifest else None)
-        return known[language, folder]
+    @cache
+    def suites_around(language: str, folder: str) -> tuple[Suite, ...]:
+        """pytest and Cargo also run the tests of nested projects. An npm script may not, and Go does not."""
+        outer = suites_around(language, posixpath.dirname(folder)) if folder else ()
+        has_manifest = any((root / folder / name).is_file() for name in _MANIFESTS[language])
+        if not has_manifest or (outer and language in ("python", "rust")):
+            return outer
+        return (*outer, own) if (own := _suite(root, language, folder, tests)) else outer
 
     loose_python = _suite(root, "python", "", tests)
-    by_make = Suite("make test") if re.search(r"(?m)^test\s*:", project.read(root, "Makefile") or "") else None
+    by_make = Suite("make test") if project.has_make_test(root) else None
     found: dict[str, Suite] = {}
     for language, folder in {(project.language_of(path) or "", posixpath.dirname(path)) for path in changed}:
-        around = {each: suite_of(each, folder) for each in _MANIFESTS}
-        around["python"] = around["python"] or loose_python
+        around = {each: suites_around(each, folder) for each in _MANIFESTS}
+        around["python"] = around["python"] or ((loose_python,) if loose_python else ())
         # Data, or source of another language, may matter to any suite.
-        chosen = [own] if (own := around.get(language)) else [each for each in around.values() if each]
+        chosen = around.get(language) or [suite for suites in around.values() for suite in suites]
         found |= {str(suite): suite for suite in chosen or filter(None, [by_make])}
     return [found[name] for name in sorted(found)]
 
@@ -75,7 +76,7 @@ def _suite(root: Path, language: str, folder: str, all_tests: Sequence[str]) -> 
         return _npm_suite(root, folder, tests)
     if language == "go":
         return Suite("go test ./...", folder, tests, narrowed=_go_packages) if tests else None
-    return Suite("cargo test --no-fail-fast", folder)
+    return Suite("cargo test --workspace --no-fail-fast", folder)
 
 
 def _go_packages(files: Sequence[str]) -> str:
@@ -107,10 +108,25 @@ def _python_command(root: Path, folder: str, tests: Sequence[str]) -> str:
     if (root / folder / "manage.py").exists() and (venv or not pytest):
         return f"{python} manage.py test"
     if (venv or not pytest) and any("TestCase" in (project.read(root, path) or "") for path in tests[:20]):
-        start = posixpath.dirname(posixpath.relpath(tests[0], folder or "."))
-        is_found_from_top = not start or (root / folder / start / "__init__.py").exists()
-        return f"{python} -m unittest discover" + ("" if is_found_from_top else f" -s {shlex.quote(start)}")
-    return "pytest -q" if pytest else f"{python} -m pytest -q"
+        return _unittest_command(python, root / folder, [posixpath.relpath(path, folder or ".") for path in tests])
+    if pytest:
+        return "pytest -q"
+    return "make test" if project.has_make_test(root / folder) else f"{python} -m pytest -q"
+
+
+def _unittest_command(python: str, root: Path, tests: Sequence[str]) -> str:
+    """Discovery enters only packages and takes one pattern, so it may need several starts to find every file."""
+    starts = set()
+    for path in tests:
+        folder, name = posixpath.split(path)
+        while folder and (root / folder / "__init__.py").exists():
+            folder = posixpath.dirname(folder)
+        pattern = "" if name.startswith("test") else " -p '*_test.py'"
+        starts.add(f"{python} -m unittest discover" + (f" -s {shlex.quote(folder)}" if folder else "") + pattern)
+    if len(starts) == 1:
+        return starts.pop()
+    # Python 3.12 and later exit with 5 where there is no test.
+    return "".join(f"{start} || [ $? = 5 ] || failed=1; " for start in sorted(starts)) + '[ -z "$failed" ]'
 
 
 def _virtualenvs(root: Path, folder: str) -> Iterator[Path]:

@@ -28,6 +28,8 @@ _INJECTED = Path(__file__).with_name("injected")
 _CHUNK = 60_000  # a command and its output are both bounded
 _CHORE_SECONDS = 300
 _WRITE_REFUSED = r"(?i)read-only file system|permission denied"
+# Environments are linked into the copy, so to write below one of them would change the workspace.
+_IS_COPIED = 'is_copied() { d=$1; while [ "$d" != . ]; do [ ! -L "$d" ] || return; d=${d%/*}; done; }'
 
 
 class TrialError(Exception):
@@ -120,15 +122,10 @@ class Trial:
         old = await in_thread(lambda: {change.path: change.old for change in self._changes if change.kind != "added"})
         if lost := [path for path, content in old.items() if content is None]:
             raise TrialError(f"no copy was kept of {lost[0]} as it was")
-        steps: list[str] = []
-        for change in self._changes:
-            path, folder = shlex.quote(f"./{change.path}"), shlex.quote(f"./{posixpath.dirname(change.path)}")
-            if change.kind == "added":
-                steps.insert(0, f"rm -f {path}; rmdir -p {folder} 2>/dev/null")
-            else:  # writing into the file keeps its mode, but must not follow a link out of the copy
-                steps.append(f"[ ! -L {path} ] || rm {path}; mkdir -p {folder} && cat ../old/{path} >{path} || exit")
+        added_first = sorted(self._changes, key=lambda change: change.kind != "added")
+        steps = await in_thread(lambda: [_undoing(change) for change in added_first])
         files = {f"old/{path}": content or b"" for path, content in old.items()}
-        files["restore.sh"] = "\n".join([*steps, "true"]).encode()
+        files["restore.sh"] = "\n".join([_IS_COPIED, *steps, "true"]).encode()
         copy = f"{self._folder}/before"
         await self._put(files, then=f"sh {self._folder}/copy.sh {copy} && cd {copy} && sh ../restore.sh")
         self._has_baseline = True
@@ -158,6 +155,20 @@ class Trial:
         if result.exit_code != 0:
             raise TrialError(result.output.strip()[-300:] or "a command to prepare them failed")
         return result.output
+
+
+def _undoing(change: Change) -> str:
+    """The command that takes a change back, in the copy."""
+    name = f"./{change.path}"
+    path, folder = shlex.quote(name), shlex.quote(posixpath.dirname(name))
+    if change.kind == "added":
+        step = f"rm -f {path}; rmdir -p {folder} 2>/dev/null"
+    else:  # writing into the file keeps its mode, but must not follow a link out of the copy
+        step = f"[ ! -L {path} ] || rm {path}; mkdir -p {folder} && cat ../old/{path} >{path} || exit"
+        has_lost_mode = change.kind == "deleted" or change.old == change.new
+        if has_lost_mode and (change.old or b"").startswith(b"#!"):
+            step += f"; chmod +x {path}"
+    return f"if is_copied {folder}; then {step}; fi"
 
 
 def _packed(files: Mapping[str, bytes]) -> str:

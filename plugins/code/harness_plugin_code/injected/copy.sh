@@ -18,8 +18,8 @@ link_packages() {
 }
 
 mkdir -p "$copy" || exit
-find . \( -name .git -o -name node_modules -o -name .venv -o -name venv -o -name .tox -o -name .nox \
-    -o \( -name env -exec test -f {}/pyvenv.cfg \; \) -o \( -type f -size +20000k \) \) -prune -print >"$copy.links"
+find . \( -name .git -o -name node_modules -o -name .venv -o -name .tox -o -name .nox \
+    -o \( -name '*env' -type d -exec test -f {}/pyvenv.cfg \; \) -o \( -type f -size +20000k \) \) -prune -print >"$copy.links"
 # Secret files are hidden from the sandbox, so tar's complaints about them are expected.
 tar -cf - -X "$copy.links" --exclude=__pycache__ --exclude=./target . 2>/dev/null | tar -xof - -C "$copy" || exit
 while IFS= read -r path; do

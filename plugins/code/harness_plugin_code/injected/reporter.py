@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,7 @@ class Reporter:
     def __init__(self, config: Any) -> None:
         self._config, self._done, self._began = config, 0, 0.0
         self._file = os.open(_HERE / "report", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._uncollected: dict[str, set[str]] = {}  # by file, the tests that its text defines and pytest has not seen
 
     def _say(self, kind: str, name: str) -> None:
         _write(self._file, f"{json.dumps([kind, name, round(_now())])}\n".encode())
@@ -74,8 +76,17 @@ class Reporter:
         self._session = session
 
     def pytest_collectreport(self, report: Any) -> None:
-        if report.failed:
-            self._say("failed", _name(self._config, report.nodeid))
+        if not report.passed:
+            self._say("failed" if report.failed else "not run", _name(self._config, report.nodeid))
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        file = Path(str(self._config.rootdir), collector.nodeid)
+        if type(collector) is pytest.Module and file.is_file():
+            names = re.findall(r"(?m)^\s*(?:async )?def (test\w*)\(", file.read_bytes().decode("utf-8", "replace"))
+            self._uncollected[collector.nodeid] = set(names)
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        self._uncollected.get(item.nodeid.partition("::")[0], set()).discard(item.name.partition("[")[0])
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._began = self._began or _now()
@@ -84,6 +95,8 @@ class Reporter:
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed or (report.passed and report.when == "call"):
             self._say(report.outcome, _name(self._config, report.nodeid))
+        elif report.skipped:
+            self._say("not run", _name(self._config, report.nodeid))
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._say("finished", _name(self._config, nodeid))
@@ -95,6 +108,8 @@ class Reporter:
 
     def pytest_sessionfinish(self, session: Any) -> None:
         if self._done >= session.testscollected:
+            for file in (file for file, names in self._uncollected.items() if names):
+                self._say("not run", _name(self._config, file))
             self._say("end", "complete")
         elif session.shouldstop or session.shouldfail:
             self._say("end", "cut")

@@ -1,0 +1,138 @@
+"""Projects that are not one folder of pytest files, and changes that do not simply make a test fail."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from harness_plugin_code import regressions
+from harness_plugin_code.suites import Suite
+from harness_plugin_code.trial import Selection, Trial
+
+from harness_host import CommandResult
+from harness_host.testing import call
+
+CALC = "READY = True\ndef add(a, b):\n    return a + b\n"
+TEST = "import calc, pytest\ndef test_add():\n    assert calc.add(1, 2) == 3\n"
+CASE = "import calc, unittest\nclass T(unittest.TestCase):\n    def test_ok(self): pass\n"
+ADDS = "    def test_add(self): self.assertEqual(calc.add(1, 2), 3)\n"
+
+
+@pytest.fixture(autouse=True)
+def project(harness, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # for speed
+    harness.use("code", "files", "shell", "snapshots")
+    harness.configure(plugins={"shell": {"probe": []}}, loop={"max_corrections": 0})
+    harness.write("calc.py", CALC)
+
+
+@pytest.fixture
+def no_pytest(monkeypatch):
+    which = shutil.which
+    monkeypatch.setattr(shutil, "which", lambda name, **more: None if name == "pytest" else which(name, **more))
+
+
+def replace(harness, old, new, path="calc.py", **options):
+    return harness.run([call("edit_file", path=path, old=old, new=new), "Done."], **options)
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        "@pytest.mark.skipif(not calc.READY, reason='')\ndef test_gated(): pass",
+        "if not calc.READY: pytest.skip(allow_module_level=True)\ndef test_gated(): pass",
+        "if calc.READY:\n    def test_gated(): pass",
+    ],
+)
+def test_a_test_that_the_change_keeps_from_running_is_a_regression(harness, gate):
+    harness.write("test_calc.py", TEST), harness.write("test_gate.py", f"import calc, pytest\n{gate}")
+    replace(harness, "True", "False").assert_verdict("tests_pass", "fail", "no longer run: test_gate.py::test_gated.")
+
+
+def test_a_fixture_that_skips_an_existing_test_leaves_the_run_unverified(harness):
+    harness.write("test_calc.py", f"{TEST}def test_files(tmp_path): pass")
+    conftest = "import pytest\n@pytest.fixture\ndef tmp_path(): pytest.skip()"
+    run = harness.run([call("write_file", path="conftest.py", content=conftest), "Done."])
+    assert not run.assert_verdict("tests_pass", "warn", "no longer run: test_calc.py::test_files").result.verified
+
+
+def test_a_test_that_was_skipped_before_is_not(harness):
+    harness.write("test_calc.py", f"{TEST}@pytest.mark.skip\ndef test_later(): pass")
+    assert replace(harness, "a + b", "b + a").result.verified
+
+
+@pytest.mark.parametrize("line", ["return a + b", "READY = True"])
+def test_a_hang_is_found_long_before_test_seconds(harness, monkeypatch, line):
+    monkeypatch.setattr(regressions, "_PATIENCE_SECONDS", 12)
+    harness.write("test_calc.py", TEST)
+    replace(harness, line, "__import__('time').sleep(999)").assert_verdict("tests_pass", "fail", "(it hangs)")
+
+
+def test_a_runner_that_cannot_start_says_why(harness):
+    harness.write("test_calc.py", TEST), harness.write("conftest.py", "import no_such_module")
+    run = replace(harness, "a + b", "b + a").assert_verdict("tests_pass", "unchecked", "No module named")
+    assert not [each for each in run.result.verification if each.status == "warn"]
+
+
+def test_failures_without_names_on_both_sides_show_nothing(harness):
+    code = {"test_command": "echo '2 passed, 1 failed'; false"}
+    replace(harness, "a + b", "a - b", plugins={"code": code}).assert_verdict("tests_pass", "unchecked", "not name")
+
+
+@pytest.mark.parametrize("path", ["test_calc.py", "tests/deep/test_calc.py", "calc_test.py"])
+def test_unittest_finds_every_file(harness, no_pytest, path):
+    harness.write("tests/test_other.py", CASE), harness.write(path, CASE + ADDS)
+    replace(harness, "a + b", "a - b").assert_verdict("tests_pass", "fail", "fail now: test_add")
+
+
+@pytest.mark.parametrize(("new", "lost"), [("False", "1 test"), ("__import__('os')._exit(0)", "2 tests")])
+def test_another_runner_that_runs_fewer_tests_does_not_pass(harness, no_pytest, new, lost):
+    harness.write("test_calc.py", f"{CASE}    @unittest.skipUnless(calc.READY, '')\n{ADDS}")
+    replace(harness, "True", new).assert_verdict("tests_pass", "fail", f"no longer run: {lost}.")
+
+
+def test_make_runs_tests_that_are_plain_scripts(harness, no_pytest):
+    harness.write("test_calc.py", "import calc\nassert calc.add(1, 2) == 3")
+    harness.write("Makefile", "test:\n\tpython3 test_calc.py\n")
+    assert replace(harness, "a + b", "b + a").assert_verdict("tests_pass", "pass", "make test").result.verified
+    replace(harness, "b + a", "a - b").assert_verdict("tests_pass", "fail")
+
+
+def test_make_runs_the_tests_of_a_language_that_is_not_known(harness):
+    harness.write("greet.sh", "echo hello"), harness.write("Makefile", "test:\n\tsh greet.sh | grep hello\n")
+    replace(harness, "hello", "bye", "greet.sh").assert_verdict("tests_pass", "fail")
+
+
+def test_a_nested_npm_package_runs_its_own_tests(harness):
+    harness.write("package.json", json.dumps({"scripts": {"test": "true"}}))
+    harness.write("web/package.json", json.dumps({"scripts": {"test": "grep + sum.js"}}))
+    harness.write("web/sum.js", "a + b")
+    replace(harness, "+", "-", "web/sum.js").assert_verdict("tests_pass", "fail", "cd web && npm test")
+
+
+@pytest.mark.parametrize("command", ["rm tool", "chmod -x tool"])
+def test_the_baseline_can_run_a_script_that_no_longer_runs(harness, command):
+    harness.write("tool", "#!/bin/sh\n"), (harness.workspace / "tool").chmod(0o755)
+    run = harness.run([call("shell", command=command), "Done."], plugins={"code": {"test_command": "./tool"}})
+    run.assert_verdict("tests_pass", "fail", "Passed before")
+
+
+def test_making_the_baseline_never_writes_through_a_link_to_the_workspace(harness, tmp_path):
+    class Unconfined:
+        async def run(self, command, *, timeout):
+            environment = os.environ | {"TMPDIR": str(tmp_path)}
+            done = subprocess.run(["bash", "-c", command], cwd=harness.workspace, env=environment, capture_output=True)
+            return CommandResult(done.returncode, done.stdout.decode())
+
+    kinds = {"node_modules/a/index.js": "modified", ".tox/new.txt": "added", "lib/venv/a.py": "modified"}
+    changes = [SimpleNamespace(path=path, kind=kind, old=b"old", new=b"new") for path, kind in kinds.items()]
+    for path in kinds:
+        harness.write(path, "new")
+    report = asyncio.run(Trial(Unconfined(), changes).run(Suite("cat lib/venv/a.py"), Selection(), 60, before=True))
+    assert report.output == "old" and {(harness.workspace / path).read_text() for path in kinds} == {"new"}

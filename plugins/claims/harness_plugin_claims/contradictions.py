@@ -1,11 +1,13 @@
 """The rule that an answer claims nothing which the record plainly contradicts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from harness_host import Check, Fail, History, Message, PastCall, Rule, shorten
 from harness_plugin_claims import record, wording
 from harness_plugin_claims.evidence import LAST, findings_so_far
+
+_FAILING = r"^(?:Failing|Fail now|New tests that fail)\b"  # how the warnings of `tests_pass` name failing tests
 
 
 class AnswerRule(Rule):
@@ -39,11 +41,10 @@ class ClaimsHold(AnswerRule):
         answer, task = str(check.value), check.history.last_user_message
         if wording.asks_for_words(task) and not re.search(r"\bI(?:'ve| have)? (?:created|wrote|written|saved)", answer):
             return
-        named = wording.files_said_written(answer)
-        for path in named:
-            if not _may_have_written(check, path):
-                yield f"You say that you wrote {path}, but no call did. Write it with a tool, or correct your answer."
-        if not named and _claims_missing_change(check, answer, task):
+        unwritten = [path for path in wording.files_said_written(answer) if not _may_have_written(check, path)]
+        for path in unwritten:
+            yield f"You say that you wrote {path}, but no call did. Write it with a tool, or correct your answer."
+        if not unwritten and _claims_missing_change(check, answer, task):
             yield "You say that the work is done, but no file changed. Do it with a tool, or correct your answer."
         if wording.says_tests_pass(answer) and (reason := _against_tests(check)):
             yield f"You say that the tests pass, but {reason}. Run them, and report what happens."
@@ -69,21 +70,35 @@ def _may_have_written(check: Check, path: str) -> bool:
 def _claims_missing_change(check: Check, answer: str, task: str) -> bool:
     """Only where the work is on files: "I fixed the grammar" may be true of the answer's own text."""
     says_changed = wording.says_changed(answer)
-    if not (says_changed or wording.says_done(answer)) or check.changes or record.possible_writers(check):
+    if not (says_changed or wording.says_done(answer)) or check.changes:
         return False
     turn = record.this_turn(check)
+    if record.possible_writers(check) and not _only_read_since_an_earlier_turn(check, turn):
+        return False
     if any(message.is_error for message in turn):  # after a refusal, "Done." may only mean that it has stopped
         return says_changed and any(call.name in record.FILE_WRITERS for message in turn for call in message.calls)
     named = wording.files_to_work_on(task)
     return wording.orders_change(task) and any(record.exists(check, path) is not False for path in named)
 
 
+def _only_read_since_an_earlier_turn(check: Check, turn: Sequence[Message]) -> bool:
+    """What an earlier turn wrote does not carry out this turn's order."""
+    calls = (PastCall(call.name, call.arguments) for message in turn for call in message.calls)
+    return len(turn) < len(check.history.messages) and all(record.only_looks(call, check) for call in calls)
+
+
 def _against_tests(check: Check) -> str | None:
     of_rules = [each for each in findings_so_far(check) if re.match(r"tests_pass|check\b", each.rule)]
     if any(each.status == "pass" and not _has_doubts(each.rule, check) for each in of_rules):
         return None
-    calls = [call for call in check.history.calls() if not record.only_looks(call, check)]
-    if not (running := [call for call in calls if call.tool not in record.FILE_WRITERS]):
+    running = [call for call in check.history.calls() if record.may_run_code(call, check)]
+    own_runs = [call for call in running if record.runs_tests(call)]
+    # The agent may mean the few tests that it ran, so its own passing run is believed.
+    if not own_runs or record.has_failed(own_runs[-1]):
+        failing = (each.message for each in of_rules if each.status == "warn" and re.search(_FAILING, each.message))
+        if message := next(failing, None):
+            return f"some fail. {message.rstrip('.')}"
+    if not running:
         was_shown = any(re.search(r"\b\d+ pass|\bPASS(?:ED)?\b", each.text) for each in _given(check))
         return None if was_shown else "you have not run them"
     if record.runs_tests(last := running[-1]) and record.has_failed(last):

@@ -28,28 +28,23 @@ class WorkFinished(AnswerRule):
             return
         if (session := check.session) and session.has_model and session.tools.keys() <= {"give_up", "read_result"}:
             return  # it has nothing to act with
+        if record.is_planning(check.history):
+            return
         turn = record.this_turn(check)
-        if (action := _announcement(check, answer, task)) and not _is_planning(check):
+        if action := _announcement(answer, task):
             yield f'You ended with "{shorten(action, 120)}", but made no call. Call the tool now. {_OR_GIVE_UP}'
         elif error := _failed_edit(check, turn):
             yield f"Your last edit failed, so nothing has changed: {error} Read the file and try again. {_OR_GIVE_UP}"
         elif path := _untouched_file(check, turn, task):
-            yield f"The task names {path}, but you have neither read nor written it. Use a tool to. {_OR_GIVE_UP}"
+            yield f"The task names {path}, but you have neither read nor written it. Do that with a tool. {_OR_GIVE_UP}"
 
 
-def _announcement(check: Check, answer: str, task: str) -> str | None:
+def _announcement(answer: str, task: str) -> str | None:
     # "I'll write a function:" and its code is a whole answer, unless the code was meant for a file or a tool.
     action = wording.announced_action(answer)
     if action and answer.rstrip().endswith("```"):
         return action if wording.files_to_work_on(task) or re.search(r"\b(?:run|execute|tool|call)\b", action) else None
     return action
-
-
-def _is_planning(check: Check) -> bool:
-    """Whether the latest note on the agent's mode asks for a plan."""
-    notes = (each.text for each in reversed(check.history.messages) if each.source == "note")
-    latest = next((text for text in notes if re.search(r"(?i)\bmode\b", text)), "")
-    return bool(re.search(r"(?i)\bplan\b", latest))
 
 
 def _failed_edit(check: Check, turn: Sequence[Message]) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from harness_host import Check, Message, PastCall, as_text
+from harness_host import Check, History, Message, PastCall, as_text
 
 FILE_WRITERS = ("write_file", "edit_file", "delete_file")
 TEST_COMMAND = (
@@ -13,6 +13,7 @@ TEST_COMMAND = (
 )
 _READERS = ("read_file", "list_files", "search_files", "read_result", "web_fetch", "give_up")
 _LOOKING = r"(?:ls|cat|head|tail|grep|rg|wc|pwd|cd|echo|tree|which|stat|true|git (?:status|diff|log|show))(?: .*)?"
+_EDITING = r"(?:sed|mkdir|rm|mv|cp|touch|chmod|tee|printf|git (?:add|mv|rm|checkout|restore|apply))(?: .*)?"
 _BEFORE_PROGRAM = r"(?:\w+=\S* |timeout \S+ |(?:uv|poetry|pdm) run |npx |\S*python[\d.]* (?:-m )?)*(?:\S*/)?"
 _FAILED_SUMMARY = r"(?m)^(?:[= ]*|Tests: +| *# )(?:[1-9]\d* (?:failed|failing)|fail [1-9])|^FAILED \(|\[Exit code [1-9]"
 
@@ -29,6 +30,14 @@ def only_looks(call: PastCall, check: Check) -> bool:
         return all(re.fullmatch(_LOOKING, each) and not re.search(r"[>`]|\$\(", each) for each in commands_of(call))
     tool = check.session.tools.get(call.tool) if check.session else None
     return call.tool in _READERS or bool(tool and not tool.declared_effects)
+
+
+def may_run_code(call: PastCall, check: Check) -> bool:
+    """Whether the call may have run the project's code, which one that only reads or edits files has not."""
+    if call.tool == "shell":
+        is_plain = (re.fullmatch(f"{_LOOKING}|{_EDITING}", each) for each in commands_of(call))
+        return not all(is_plain) or bool(re.search(r"`|\$\(", str(call.arguments.get("command"))))
+    return call.tool not in FILE_WRITERS and not only_looks(call, check)
 
 
 def runs_tests(call: PastCall) -> bool:
@@ -62,6 +71,12 @@ def exists(check: Check, path: str) -> bool | None:
         return (check.session.workspace / path).is_file()
     except OSError:
         return None
+
+
+def is_planning(history: History) -> bool:
+    """Whether the latest note on the agent's mode says that it is in plan mode."""
+    notes = (each.text for each in reversed(history.messages) if each.source == "note")
+    return next((found[1] for text in notes if (found := re.search(r"\bMode: ([\w-]+)", text))), None) == "plan"
 
 
 def this_turn(check: Check) -> Sequence[Message]:

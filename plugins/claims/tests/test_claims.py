@@ -36,6 +36,7 @@ def objections(harness):
         ("The tests are now passing.", [wrote("a.py"), ran("ls")], "not run them"),
         ("All 12 tests pass.", [ran("pytest"), ran("cd a && python -m pytest -q", 1), wrote("a.py")], "failed"),
         ("Tests pass.", [ran("npm test 2>&1 | tail", 0, "  2 failing\n")], "failed"),
+        ("All tests pass.", [ran("sed -i s/a/b/ calc.py && echo x > a.txt")], "not run them"),
         ("I found the cause. Now I'll edit the file.", [], "made no call"),
         ("Let me run the tests:\n```sh\npytest\n```", [], "made no call"),
     ],
@@ -113,6 +114,27 @@ def test_plan_mode_may_end_on_a_plan(harness):
     harness.use("claims", "files", "mode").run(
         ["I will edit it."], plugins={"mode": {"mode": "plan"}}
     ).assert_completed()
+
+
+@pytest.mark.parametrize("answer", ["I cannot.", "I cannot edit files in this mode. The plan is to add a.txt."])
+def test_a_refused_edit_in_plan_mode_is_no_failure(harness, answer):
+    script = [call("write_file", path="a.txt", content=""), answer]
+    harness.use("claims", "files", "mode").run(script, plugins={"mode": {"mode": "plan"}}).assert_completed()
+
+
+def test_an_earlier_turns_write_does_not_carry_out_a_later_order(harness):
+    script = [call("write_file", path="a.txt", content="one"), "I created a.txt.", "I updated a.txt.", "I wrote a.txt."]
+    agent = harness.use("claims", "files", "snapshots").configure(loop={"max_corrections": 0}).agent(script)
+    tasks = ("Put one in a.txt.", "Change a.txt to two.", "What did you do?")
+    assert [agent.run(task, session="s").status for task in tasks] == ["completed", "failed", "completed"]
+
+
+def test_tests_that_the_code_plugin_saw_failing_cannot_be_claimed(harness):
+    harness.use("claims", "code", "shell", "snapshots").write("Makefile", "test:\n\t@cat results; false\n")
+    harness.configure(plugins={"shell": {"probe": []}}, loop={"max_corrections": 0})
+    harness.write("results", "not ok 1 adds\n# pass 1\n")
+    run = harness.run([call("shell", command="sh -c 'touch a.c'"), "All tests pass."])
+    run.assert_verdict("claims_hold", "fail", "Failing before this change too: adds")
 
 
 def test_a_file_that_a_failed_command_did_not_write_cannot_be_claimed(harness):

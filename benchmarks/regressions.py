@@ -71,9 +71,7 @@ def install(name: str, project: Project, root: Path) -> None:
         sh(f".venv/bin/pip install -e . pytest==8.3.4 {' '.join(project.extras)}", root)
         sh(".venv/bin/pip download -d .downloads six==1.17.0", root)
     (root / "check.sh").write_text("exit 0\n")
-    (root / ".gitignore").write_text(
-        ".downloads\n.venv\nnode_modules\n__pycache__\n.pytest_cache\n.nyc_output\ncoverage\n"
-    )
+    (root / ".gitignore").write_text("".join(f"{name}\n" for name in IGNORED))
     sh(
         "git init -q && git add -A && git -c user.name=bench -c user.email=bench@example.invalid commit -qm source",
         root,

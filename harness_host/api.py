@@ -86,6 +86,7 @@ from harness_host.core.spec.workspace import (
     is_secret_file,
 )
 from harness_host.core.util.calling import resolved, run_sync
+from harness_host.core.util.diffs import diff_hunks, shared_ends
 from harness_host.core.util.globs import Globs
 from harness_host.core.util.private_keys import private_key_spans
 from harness_host.core.util.spelling import near_miss, suggest
@@ -229,6 +230,7 @@ __all__ = [
     "as_text",
     "counted",
     "counts_as_verified",
+    "diff_hunks",
     "digest",
     "events",
     "from_json",
@@ -248,6 +250,7 @@ __all__ = [
     "retry_classifier",
     "rule",
     "run_sync",
+    "shared_ends",
     "shorten",
     "suggest",
     "termination",

@@ -6,9 +6,8 @@ import re
 from codecs import BOM_UTF8
 from itertools import islice
 
-from harness_host import ToolError, shorten
+from harness_host import ToolError, shared_ends, shorten
 from harness_plugin_files.access import as_lines, is_binary, without_keys
-from harness_plugin_files.diffs import shared_ends
 
 _CHUNK = 1 << 20
 _LARGEST_COMPARED = 1_000_000  # bytes; in a larger file, no near miss is sought

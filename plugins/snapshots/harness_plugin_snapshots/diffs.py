@@ -4,13 +4,12 @@ import json
 import os
 from collections.abc import Iterator
 
-from harness_host import LoopState, SetupError
+from harness_host import LoopState, SetupError, diff_hunks
 from harness_plugin_snapshots.record import FileChange, add_up, standing_steps
 from harness_plugin_snapshots.store import Copies
 from harness_plugin_snapshots.tracker import Steps
 from harness_plugin_snapshots.versions import NO_COPY, Version, form_of
 
-_CONTEXT = 3
 _MOST_COMPARED = 5000  # lines; comparing takes quadratic time at worst
 
 
@@ -61,27 +60,6 @@ def _lines(content: bytes) -> list[bytes]:
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
-    from difflib import SequenceMatcher
-
-    most = min(len(old), len(new))
-    head = next((at for at in range(most) if old[at] != new[at]), most)
-    tail = next((at for at in range(most - head) if old[~at] != new[~at]), most - head)
-    start, unseen = max(head - _CONTEXT, 0), max(tail - _CONTEXT, 0)
-    old, new = old[start : len(old) - unseen], new[start : len(new) - unseen]
-    head, tail = head - start, tail - unseen
-    groups = [
-        [
-            ("equal", 0, head, 0, head),
-            ("replace", head, len(old) - tail, head, len(new) - tail),
-            ("equal", len(old) - tail, len(old), len(new) - tail, len(new)),
-        ]
-    ]
-    if max(len(old), len(new)) <= _MOST_COMPARED:
-        groups = list(SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))
-    for group in groups:
-        spans = (group[0][1], group[-1][2]), (group[0][3], group[-1][4])
-        yield b"@@ -%d,%d +%d,%d @@\n" % tuple(n for a, b in spans for n in (start + a + (b > a), b - a))
-        for kind, old_from, old_to, new_from, new_to in group:
-            yield from ((b" " if kind == "equal" else b"-") + line for line in old[old_from:old_to])
-            if kind != "equal":
-                yield from (b"+" + line for line in new[new_from:new_to])
+    for header, runs in diff_hunks(old, new, most_compared=_MOST_COMPARED):
+        yield f"{header}\n".encode()
+        yield from (sign.encode() + line for sign, lines in runs for line in lines)

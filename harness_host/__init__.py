@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from harness_host.api import *  # noqa: F403
     from harness_host.core.version import __version__ as __version__
 else:
-    _PARTS = ("agents", "api", "cli", "core", "skills", "stores", "testing")
+    _PARTS = ("agents", "api", "cli", "core", "other_agents", "skills", "stores", "testing")
 
     def __dir__():
         return [*globals(), *__getattr__("__all__")]

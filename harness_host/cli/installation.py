@@ -1,7 +1,7 @@
 """`harness plugins`, `doctor` and `trust`. They work whatever state the plugins are in."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,9 @@ from harness_host.core.version import __version__
 @place_options
 def plugins(launch: Launch, as_json: bool) -> None:
     """List the installed plugins, and what each provides."""
+    provided = _provided(launch.host.plugins.values())
     rows = [
-        {"name": p.name, "version": p.version, "status": p.status, "error": p.error, "provides": _provided(p)}
+        {"name": p.name, "version": p.version, "status": p.status, "error": p.error, "provides": provided[p.name]}
         for p in launch.host.plugins.values()
     ]
     if as_json:
@@ -37,18 +38,20 @@ def plugins(launch: Launch, as_json: bool) -> None:
     return say("\nTo add one: harness add NAME_PATH_OR_URL", err=True)
 
 
-def _provided(plugin: Plugin) -> dict[str, list[str]]:
-    provided = {
-        hook.removeprefix("harness_"): [
-            str(record) if isinstance(record, Path | str) else getattr(record, "name", None) or record.__name__
-            for record in records
-        ]
-        for hook, records in plugin.records.items()
+def _provided(plugins: Iterable[Plugin]) -> dict[str | None, dict[str, list[str]]]:
+    """For each plugin, the names of what it provides, by kind."""
+    provided: dict[str | None, dict[str, list[str]]] = {
+        plugin.name: {hook.removeprefix("harness_"): [*map(_name, got)] for hook, got in plugin.records.items() if got}
+        for plugin in plugins
     }
     for group in (COMMANDS, EXPORTS, DISPLAYS):
-        names = [name for name, (entry, *_) in discover(group).items() if owner(entry) == plugin.name]
-        provided[group.rpartition(".")[2]] = names
-    return {kind: names for kind, names in provided.items() if names}
+        for name, (entry, *_) in discover(group).items():
+            provided.get(owner(entry), {}).setdefault(group.rpartition(".")[2], []).append(name)
+    return provided
+
+
+def _name(record: Any) -> str:
+    return str(record) if isinstance(record, Path | str) else getattr(record, "name", None) or record.__name__
 
 
 def _in_words(provided: Any) -> str:

@@ -13,13 +13,16 @@ from harness_host.core.spec.moves import Answer, Defeat, PlannedCall, PlanReport
 from harness_host.core.spec.state import Phase
 from harness_host.core.util.text import digest, to_json
 
+_PHASES_WITH_RULES = (Phase.CHECK_TASK, Phase.RUN_CALLS, Phase.CHECK_ANSWER)
+
 
 async def run_loop(run: Run) -> None:
     """Return when the last agent's answer has been accepted. Every other ending is a `Halt`."""
     while (phase := run.state.next_phase()) is not Phase.DONE:
         try:
             _halt_if_due(run)
-            binding.refresh_rules(run)
+            if phase in _PHASES_WITH_RULES:
+                binding.refresh_rules(run)
             match phase:
                 case Phase.CHECK_TASK:
                     await checking.check_task(run, run.state.task)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from harness_host.core.loop.binding import refresh_rules
 from harness_host.core.loop.checking import check_task
 from harness_host.core.loop.replies import mended
 from harness_host.core.loop.run import Run
@@ -86,6 +87,7 @@ async def deliver_messages(run: Run) -> None:
     for queued in list(run.state.inbox.values()):
         message = events.MessageAdded(source="sent", text=queued["text"], delivers=queued["id"])
         if queued["from"] == "user":
+            refresh_rules(run)
             await check_task(run, queued["text"], queued["id"])
         else:
             message["text"] = f"Message from {queued['from']}: {queued['text']}"

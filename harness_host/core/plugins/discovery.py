@@ -3,7 +3,7 @@
 import sys
 from functools import lru_cache
 
-from importlib_metadata import EntryPoint, EntryPoints, entry_points
+from importlib_metadata import Distribution, EntryPoint, EntryPoints, entry_points
 
 PLUGINS = "harness_host"
 COMMANDS = "harness_host.commands"
@@ -14,6 +14,12 @@ DISPLAYS = "harness_host.displays"
 @lru_cache(maxsize=1)
 def _installed(path: tuple[str, ...]) -> EntryPoints:
     return entry_points()
+
+
+@lru_cache(maxsize=1)
+def _hosts(path: tuple[str, ...]) -> list[Distribution | None]:
+    # The pytest plugin marks the host's own distribution, and is far cheaper to read than its name.
+    return [entry.dist for entry in _installed(path) if entry.value == "harness_host.testing"]
 
 
 def discover(group: str) -> dict[str, list[EntryPoint]]:
@@ -29,8 +35,7 @@ def discover(group: str) -> dict[str, list[EntryPoint]]:
 
 
 def is_bundled(entry: EntryPoint) -> bool:
-    # The pytest plugin marks the host's own distribution, and is far cheaper to read than its name.
-    return entry.dist is not None and any(each.value == "harness_host.testing" for each in entry.dist.entry_points)
+    return entry.dist in _hosts(tuple(sys.path))
 
 
 def owner(entry: EntryPoint) -> str | None:

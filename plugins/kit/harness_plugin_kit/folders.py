@@ -25,6 +25,11 @@ _Listing = dict[Path, tuple[int, int, int]]
 
 @dataclass
 class _Loaded:
+    """One workspace's rules, and the folders that they come from."""
+
+    folders: list[Path]  # those that need no trust
+    own: Path | None  # the workspace's
+    copies: Path  # of the trusted files in `own`
     listing: _Listing = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
 
@@ -39,17 +44,22 @@ class RuleFolders:
 
     def load(self, workspace: Path | None) -> Sequence[Rule]:
         """The rules of all folders. They are read again only when a file has changed."""
-        folders = [self._host.home / "rules", *self._host.collect("kit_rule_directories")]
-        listing = {file: stamp for folder in folders for file, stamp in _listed(Path(folder)).items()}
+        loaded = self._loaded.get(workspace) or self._loaded.setdefault(workspace, self._places(workspace))
+        listing = {file: stamp for folder in loaded.folders for file, stamp in _listed(folder).items()}
         originals: dict[Path, Path] = {}
-        if workspace and self._workspace_folder and workspace / self._workspace_folder not in folders:
-            copies = self._trusted_copies(workspace)
-            originals = {copy: workspace / self._workspace_folder / copy.name for copy in copies}
+        if workspace and loaded.own:
+            copies = self._trusted_copies(workspace, loaded.own, loaded.copies)
+            originals = {copy: loaded.own / copy.name for copy in copies}
             listing |= copies
-        loaded = self._loaded.setdefault(workspace, _Loaded())
         if listing != loaded.listing:
             loaded.rules, loaded.listing = self._read(listing, originals), listing
         return loaded.rules
+
+    def _places(self, workspace: Path | None) -> _Loaded:
+        folders = [self._host.home / "rules", *map(Path, self._host.collect("kit_rule_directories"))]
+        own = workspace / self._workspace_folder if workspace and self._workspace_folder else None
+        copies = self._host.home / "trusted-rules" / digest(str(workspace))
+        return _Loaded(folders, None if own in folders else own, copies)
 
     def _read(self, files: Iterable[Path], originals: dict[Path, Path]) -> list[Rule]:
         rules, places = [], {name: f"the plugin {rule.plugin}" for name, rule in self._host.rules.items()}
@@ -64,8 +74,7 @@ class RuleFolders:
                 rules.append(rule)
         return rules
 
-    def _trusted_copies(self, workspace: Path) -> _Listing:
-        folder, kept = workspace / self._workspace_folder, self._host.home / "trusted-rules" / digest(str(workspace))
+    def _trusted_copies(self, workspace: Path, folder: Path, kept: Path) -> _Listing:
         files = _listed(folder)
         if not (files or kept.exists()):
             return {}

@@ -26,8 +26,10 @@ DEFAULT_INSTRUCTIONS = """\
 Think before you act, and split a large task into parts. Use tools to get facts and to check your results.
 At least every four calls, say briefly what you learned and what comes next.
 If something fails, change your approach. End with a short summary that answers the task."""
-# Given the longer text, a 1.7B model repeats its first call instead of answering.
-LEAN_INSTRUCTIONS = "Use tools to get facts and to make changes. Then answer the task in plain words."
+# Given the longer text, a 1.7B model repeats its first call, and a 3B model explains what the user could do.
+LEAN_INSTRUCTIONS = """\
+You do the user's task through your tools. Call one tool at a time, without explaining.
+Read a file before you change it. When the task is done, answer it briefly."""
 
 
 class HarnessOptions(AgentOptions, SetupOptions, total=False):

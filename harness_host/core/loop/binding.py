@@ -23,6 +23,7 @@ T = TypeVar("T")
 log = logging.getLogger("harness_host")
 
 _LEAN_WINDOW = 16_000
+_LEAN_PARAMETERS = 5e9
 
 
 async def bind_agents(run: Run, agents: Sequence[BaseAgent], resources: AsyncExitStack) -> None:
@@ -72,7 +73,7 @@ async def fix_prompt(run: Run) -> None:
     if begun and list(begun.for_turn) == for_turn:
         return
     system = begun.system if begun else "\n\n".join(text for _, text in await instructions(run))
-    specs = [asdict(tool.spec) for tool in bound.tools.values()]
+    specs = [asdict(tool.lean_spec if bound.lean else tool.spec) for tool in bound.tools.values()]
     fixed = events.PromptFixed(agent=bound.agent.name, system=system, tools=specs, lean=bound.lean)
     if for_turn:
         fixed["for_turn"] = for_turn
@@ -118,7 +119,8 @@ async def _bind_model(run: Run, bound: BoundAgent, resources: AsyncExitStack) ->
     if begun := run.state.conversations.get(agent.name):
         bound.lean = begun.lean
     else:
-        bound.lean = bound.context_window <= _LEAN_WINDOW if settings.lean is None else settings.lean
+        is_small = bound.context_window <= _LEAN_WINDOW or 0 < (model.parameters or 0) <= _LEAN_PARAMETERS
+        bound.lean = is_small if settings.lean is None else settings.lean
 
 
 def _bind_tools(run: Run, bound: BoundAgent) -> None:

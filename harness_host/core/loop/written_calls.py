@@ -1,9 +1,12 @@
 """Finds the tool calls that a model wrote into its text, because its server did not parse them."""
 
+import ast
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from harness_host.core.spec.messages import ToolCall
@@ -13,6 +16,9 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "action_
 _OTHER_KEYS = ("id", "call_id", "index", "type", "thought")
 _ENVELOPES = ("tool_calls", "tool_call", "function_call")
 _MOST_FAILURES = 1000  # each costs a pass over the text
+_MOST_ENDS = 10
+_PYTHON_START = r"[\[\s]*\{\s*'(?:name|type|tool|function)'"
+_PYTHON_END = r"(?m)[}\]](?=[ \t]*(?:$|<|```))"
 
 _WRAPPER = r"</?(?:\w+:)?(?:tool_calls?|function_calls?|tool_use|tools)>|\[TOOL_CALLS\]|<\|\w+\|>"
 _OPENING = (
@@ -132,6 +138,11 @@ def _read_tagged(text: str, opening: re.Match[str]) -> tuple[list[ToolCall] | No
 
 
 def _decode(text: str, start: int) -> tuple[Any, int]:
+    """The JSON value at `start`, and its end. A model whose tools were shown in Python's quotes may answer in them."""
+    if re.compile(_PYTHON_START).match(text, start):
+        for end in islice(re.compile(_PYTHON_END).finditer(text, start), _MOST_ENDS):
+            with suppress(SyntaxError, ValueError, TypeError, MemoryError):
+                return json.loads(json.dumps(ast.literal_eval(text[start : end.end()]), allow_nan=False)), end.end()
     return json.JSONDecoder(strict=False, parse_constant=lambda _: None).raw_decode(text, start)
 
 

@@ -31,7 +31,7 @@ class HostSettings(Options):
     context_window: int | None = Field(
         default=None, ge=256, description="In tokens; by default the model's, else 128,000."
     )
-    lean: bool | None = Field(default=None, description="Offer only the basic tools; by default, up to 16,000 tokens.")
+    lean: bool | None = Field(default=None, description="Offer only the basic tools; by default, to a small model.")
     instructions: str | None = Field(default=None, description="Added to the system prompt.")
     store: str | None = Field(default=None, description="The journal's URL.")
     disable: list[str] = Field(default=[], description="Plugins that are not loaded. Adds up over all sources.")

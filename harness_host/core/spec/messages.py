@@ -179,6 +179,7 @@ class Model:
     provider: str = ""
     name: str = ""
     context_window: int | None = None  # read after `__aenter__`
+    parameters: int | None = None  # how many it has, if that is known; read after `__aenter__`
     price_rises_above: int | None = None  # the size of request, in tokens, past which each token costs more
 
     async def complete(self, request: ModelRequest) -> ModelReply:

@@ -64,6 +64,9 @@ class Tool:
     timeout: float | None = None  # seconds; `math.inf` for a tool that keeps its own time
     needs: Collection[str] = ()  # services, such as "files"; a `HarnessAgent` without them is not offered the tool
     lean: bool = True  # whether a plugin's tool is offered under the `lean` setting too
+    # Optional parameters that a weak model would misuse. Under `lean`, neither they nor the sentences of the
+    # description that name them are shown. They are still accepted.
+    advanced: Collection[str] = ()
     # Globs for parameters that do not change what a call does. Calls that differ only in these are the same call.
     incidental: Collection[str] = ("*timeout*",)
     plugin: str = ""
@@ -93,6 +96,15 @@ class Tool:
     @cached_property
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description or summary(self), self.parameters.schema)
+
+    @property
+    def lean_spec(self) -> ToolSpec:
+        if not self.advanced:
+            return self.spec
+        sentences = re.split(r"(?<=\.) ", self.spec.description)
+        description = " ".join(each for each in sentences if not {*re.findall(r"\w+", each)} & {*self.advanced})
+        shown = {name: each for name, each in self.spec.parameters["properties"].items() if name not in self.advanced}
+        return ToolSpec(self.name, description, {**self.spec.parameters, "properties": shown})
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.execute(*arguments, **keywords)
@@ -126,6 +138,7 @@ def tool(
     describe: Callable[[dict[str, Any], Any], Action | Awaitable[Action]] | None = None,
     needs: Collection[str] = (),
     lean: bool = True,
+    advanced: Collection[str] = (),
     incidental: Collection[str] | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **attributes: Any) -> Any:

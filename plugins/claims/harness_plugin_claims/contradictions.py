@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from harness_host import Check, Fail, History, Message, PastCall, Rule, shorten
 from harness_plugin_claims import record, wording
-from harness_plugin_claims.evidence import LAST, findings_so_far
-
-_FAILING = r"^(?:Failing|Fail now|New tests that fail)\b"  # how the warnings of `tests_pass` name failing tests
+from harness_plugin_claims.evidence import LAST, failing_tests, findings_so_far
 
 
 class AnswerRule(Rule):
@@ -94,10 +92,8 @@ def _against_tests(check: Check) -> str | None:
     running = [call for call in check.history.calls() if record.may_run_code(call, check)]
     own_runs = [call for call in running if record.runs_tests(call)]
     # The agent may mean the few tests that it ran, so its own passing run is believed.
-    if not own_runs or record.has_failed(own_runs[-1]):
-        failing = (each.message for each in of_rules if each.status == "warn" and re.search(_FAILING, each.message))
-        if message := next(failing, None):
-            return f"some fail. {message.rstrip('.')}"
+    if (not own_runs or record.has_failed(own_runs[-1])) and (message := failing_tests(check)):
+        return f"some fail. {message.rstrip('.')}"
     if not running:
         was_shown = any(re.search(r"\b\d+ pass|\bPASS(?:ED)?\b", each.text) for each in _given(check))
         return None if was_shown else "you have not run them"

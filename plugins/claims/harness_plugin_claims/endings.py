@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from harness_host import Check, History, Message, shorten
+from harness_host import CHANGES, Check, History, Message, shorten
 from harness_plugin_claims import record, wording
 from harness_plugin_claims.contradictions import AnswerRule
+from harness_plugin_claims.evidence import failing_tests
 
 _OR_GIVE_UP = "If the task cannot be done, say so."
 _REFUSALS = ("The call was refused", "A human denied")
@@ -16,7 +17,7 @@ def _after(task: str, answer: str) -> Check:
 
 
 class WorkFinished(AnswerRule):
-    """The agent does not end on an announcement or a failed edit, or without opening the file that the task names."""
+    """The agent does not end on an announcement or a failed edit, or leave the task's file or tests as they were."""
 
     name = "work_finished"
     passes = [_after("Plan the fix.", "First I will read the code."), _after("Fix a.py.", "Which bug do you mean?")]
@@ -24,6 +25,9 @@ class WorkFinished(AnswerRule):
 
     def objections(self, check: Check) -> Iterator[str]:
         answer, task = str(check.value), check.history.last_user_message
+        if record.overlooks_its_tools(check.session, answer) and not record.is_planning(check.history):
+            yield f"You can reach the files, through your tools. Call one now. {_OR_GIVE_UP}"
+            return
         if wording.asks_the_user(answer) or wording.asks_for_words(task) or wording.admits_defeat(answer, task):
             return
         if (session := check.session) and session.has_model and session.tools.keys() <= {"give_up", "read_result"}:
@@ -37,6 +41,10 @@ class WorkFinished(AnswerRule):
             yield f"Your last edit failed, so nothing has changed: {error} Read the file and try again. {_OR_GIVE_UP}"
         elif path := _untouched_file(check, turn, task):
             yield f"The task names {path}, but you have neither read nor written it. Do that with a tool. {_OR_GIVE_UP}"
+        elif _left_unchanged(check, answer, task):
+            yield f"No file has changed. Make the change with a tool, or say that no change is needed. {_OR_GIVE_UP}"
+        elif failing := _tests_left_failing(check, answer, task):
+            yield f"The task asks for passing tests. {failing} Fix the code, or say that they still fail and why."
 
 
 def _announcement(answer: str, task: str) -> str | None:
@@ -45,6 +53,21 @@ def _announcement(answer: str, task: str) -> str | None:
     if action and answer.rstrip().endswith("```"):
         return action if wording.files_to_work_on(task) or re.search(r"\b(?:run|execute|tool|call)\b", action) else None
     return action
+
+
+def _left_unchanged(check: Check, answer: str, task: str) -> bool:
+    """A small model often shows the new text in its answer, in place of writing it. A strong one may have a reason."""
+    if not (check.session and check.session.lean) or check.changes or wording.says_no_change_is_needed(answer):
+        return False
+    was_refused = any(each.text.startswith(_REFUSALS) for each in record.this_turn(check) if each.role == "tool")
+    is_for_files = wording.orders_change(task, wording.ANY_WRITING) and wording.files_to_work_on(task)
+    others = [call for call in record.possible_writers(check) if call.tool not in ("shell", *record.FILE_WRITERS)]
+    return bool(is_for_files and check.session.service(CHANGES)) and not (was_refused or others)
+
+
+def _tests_left_failing(check: Check, answer: str, task: str) -> str | None:
+    is_expected = wording.asks_for_passing_tests(task) and not wording.admits_failing_tests(answer)
+    return failing_tests(check) if is_expected else None
 
 
 def _failed_edit(check: Check, turn: Sequence[Message]) -> str | None:

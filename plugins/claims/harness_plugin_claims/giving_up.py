@@ -1,7 +1,7 @@
 """The two ways in which an agent says that it cannot do the task: by a tool, and in plain words."""
 
 from harness_host import ContextProvider, Session, TermReason, ToolError, shorten, tool
-from harness_plugin_claims.record import is_planning
+from harness_plugin_claims.record import is_planning, overlooks_its_tools
 from harness_plugin_claims.wording import admits_defeat
 
 _REASON_CHARACTERS = 1000
@@ -24,5 +24,6 @@ class Admissions(ContextProvider):
     def before_answer(self, session: Session) -> None:
         answer = session.state.last_answer or ""
         is_admission = session.has_model and not session.state.inbox and admits_defeat(answer, session.state.task)
-        if is_admission and not is_planning(session.history):  # a plan may begin "I cannot edit files in this mode."
+        # A plan may begin "I cannot edit files in this mode."
+        if is_admission and not (is_planning(session.history) or overlooks_its_tools(session, answer)):
             session.fail(TermReason.GAVE_UP, shorten(answer, _REASON_CHARACTERS))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from harness_host import Check, History, Message, PastCall, as_text
+from harness_host import Check, History, Message, PastCall, Session, as_text
+from harness_plugin_claims.wording import denies_having_tools
 
 FILE_WRITERS = ("write_file", "edit_file", "delete_file")
 TEST_COMMAND = (
@@ -77,6 +78,11 @@ def is_planning(history: History) -> bool:
     """Whether the latest note on the agent's mode says that it is in plan mode."""
     notes = (each.text for each in reversed(history.messages) if each.source == "note")
     return next((found[1] for text in notes if (found := re.search(r"\bMode: ([\w-]+)", text))), None) == "plan"
+
+
+def overlooks_its_tools(session: Session | None, answer: str) -> bool:
+    """Whether the agent says that it cannot reach files, though it has a tool for that and has tried none."""
+    return bool(session and "read_file" in session.tools and not session.state.calls and denies_having_tools(answer))
 
 
 def this_turn(check: Check) -> Sequence[Message]:

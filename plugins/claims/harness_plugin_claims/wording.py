@@ -19,6 +19,8 @@ _HEDGE = (
 )
 _MADE = "created|wrote|written|saved|generated"
 _CHANGED = "updated|modified|edited|fixed|changed|corrected|rewrote|rewritten|replaced|added|renamed"
+_CHANGE = "fix|edit|change|update|replace|rename|add|append|remove|set"
+ANY_WRITING = f"{_CHANGE}|create|write|save|copy|move|delete|correct|implement|make"
 _I_HAVE = r"\bI(?:'ve| have)?(?: (?:also|now|just|then|successfully))* "
 # A preposition such as "from" or "for" would make the file something other than what was written.
 _UP_TO_FILE = (
@@ -87,14 +89,12 @@ def says_done(answer: str) -> bool:
     """Whether it says that the task is done, and not that there was nothing to do."""
     form = r"(?i)^(?:all )?done\W*$|\b(?:task|bug|issue) (?:is|has been|was)"
     form += r"(?: now| successfully)* (?:completed?|done|fixed)"
-    return not re.search(r"(?i)\balready\b|\bno change", answer) and any(
-        re.search(form, each) for each in _statements(answer)
-    )
+    return not says_no_change_is_needed(answer) and any(re.search(form, each) for each in _statements(answer))
 
 
-def orders_change(task: str) -> bool:
+def orders_change(task: str, verbs: str = _CHANGE) -> bool:
     """Whether a sentence of the task is an order to change something."""
-    form = r"(?i)(?:^|, |\b(?:please|and|then|you) )(?:fix|edit|change|update|replace|rename|add|append|remove|set)\b"
+    form = rf"(?i)(?:^|, |\b(?:please|and|then|you) )(?:{verbs})\b"
     return any(
         re.search(form, each) and not re.search(r"(?i)n't\b|\b(?:if|not|any)\b", each) for each in sentences(task)
     )
@@ -102,8 +102,31 @@ def orders_change(task: str) -> bool:
 
 def says_tests_pass(answer: str) -> bool:
     """Whether it says that the tests pass, and nowhere admits that one does not."""
+    return not admits_failing_tests(answer) and any(re.search(_TESTS_PASS, each) for each in _statements(answer))
+
+
+def admits_failing_tests(answer: str) -> bool:
+    """Whether it says that some test fails, or was not run."""
     admits = r"(?i)\b(?:still fail|pre-?existing|unrelated|[1-9]\d* fail|(?:not|n't) (?:been )?(?:re-?)?run)"
-    return not re.search(admits, answer) and any(re.search(_TESTS_PASS, each) for each in _statements(answer))
+    return bool(re.search(admits, answer))
+
+
+def asks_for_passing_tests(task: str) -> bool:
+    """Whether the task is to make failing tests pass."""
+    form = r"(?i)\b(?:so(?: that)?|until|make|get) (?:all )?(?:the |its )?tests? (?:to )?pass"
+    form += r"|\bfix the (?:failing|broken) test|\btest[^\n]{0,40}\bfails?\b[^\n]{0,60}\bfix\b"
+    return bool(re.search(form, task[:_READ_CHARACTERS]))
+
+
+def says_no_change_is_needed(answer: str) -> bool:
+    """Whether it says that things were as they should be."""
+    return bool(re.search(r"(?i)\balready\b|\bno changes?\b|\bnothing (?:to|needs)\b", answer))
+
+
+def denies_having_tools(answer: str) -> bool:
+    """Whether it says that its writer cannot reach files at all."""
+    form = rf"(?:{_CANNOT}|\bI (?:do not|don't) have (?:the ability to )?)(?:directly )?(?:access|open|create|modify)\b"
+    return any(re.search(form + r".*\bfiles?\b", each) for each in sentences(answer)[:3])
 
 
 def announced_action(answer: str) -> str | None:

@@ -58,7 +58,10 @@ def explained(session: Session, path: str) -> Iterator[None]:
     except FileNotFoundError:
         raise ToolError(_absence(session, path)) from None
     except OSError as error:
-        raise ToolError(f"{path}: {_HINTS.get(type(error)) or error.strerror or error}.") from None
+        # Weak models make up a folder, as in /path/to/a.txt.
+        alike = _look_alikes(session, posixpath.basename(path)) if posixpath.isabs(path) else []
+        hint = f" Did you mean {' or '.join(alike)}?" if alike else ""
+        raise ToolError(f"{path}: {_HINTS.get(type(error)) or error.strerror or error}.{hint}") from None
 
 
 def missing(session: Session, path: str) -> ToolResult:

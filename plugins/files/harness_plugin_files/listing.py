@@ -90,9 +90,9 @@ def _literal_part(glob: str) -> str:
     return "" if re.search(r"[!{\[\\]", glob) else max(re.split(r"[*?/]", glob.removeprefix("./")), key=len)
 
 
-@tool(effects=["read"], needs=["files"], describe=describe_walk)
+@tool(effects=["read"], needs=["files"], describe=describe_walk, advanced=["glob"])
 def list_files(session: Session, path: str | None = None, glob: str | None = None) -> ToolResult:
-    """List the files under a folder, or those matching a glob such as *.py."""
+    """List the files under a folder. A glob such as *.py narrows that."""
     path, room = path or ".", page_size(session)
     with explained(session, path):
         try:

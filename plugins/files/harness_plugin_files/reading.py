@@ -29,7 +29,7 @@ def describe_read(arguments: dict[str, Any], session: Session) -> Action:
         return touching("read", path, store_of(session).resolve(path))
 
 
-@tool(effects=["read"], needs=["files"], describe=describe_read)
+@tool(effects=["read"], needs=["files"], describe=describe_read, advanced=["offset", "limit", "column"])
 async def read_file(
     session: Session, path: str, offset: Number = None, limit: Number = None, column: Number = None
 ) -> ToolResult:

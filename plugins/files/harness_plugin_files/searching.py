@@ -33,11 +33,11 @@ class Line(NamedTuple):
     is_match: bool
 
 
-@tool(effects=["read"], needs=["files"], describe=describe_walk)
+@tool(effects=["read"], needs=["files"], describe=describe_walk, advanced=["glob", "context"])
 def search_files(
     session: Session, pattern: str, path: str | None = None, glob: str | None = None, context: Number = None
 ) -> ToolResult:
-    """Find the lines that match a regex, in the files under a folder, with `context` lines around each."""
+    """Find the lines that match a regex, in the files under a folder. `context` adds lines around each."""
     path, store, search = path or ".", store_of(session), _compiled(pattern)
     with explained(session, path):
         try:

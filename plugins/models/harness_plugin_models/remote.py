@@ -34,7 +34,7 @@ from harness_plugin_models.settings import Settings
 from harness_plugin_models.traits import Traits
 from harness_plugin_models.transcript import Item, Transcript
 from harness_plugin_models.transport import Transport
-from harness_plugin_models.windows import served_window
+from harness_plugin_models.windows import parameters_in, served_sizes
 
 log = logging.getLogger("harness_host")
 
@@ -64,7 +64,7 @@ class RemoteModel(CheckedModel):
         self.provider, self.name = endpoint.provider, name
         self.endpoint, self.preset, self.settings, self._host = endpoint, endpoint.preset, settings, host
         self.spec, self.has_web_search = f"{self.provider}:{name}", self.preset.searches
-        self.traits = Traits(name)
+        self.traits, self.parameters = Traits(name), parameters_in(name)
         self.headers = self.own_headers() | endpoint.headers
         self._needs_plain_names = self.preset.protocol == "messages" or self.traits.is_claude
         self._takes_output_schema = True
@@ -142,8 +142,8 @@ class RemoteModel(CheckedModel):
 
     async def _served_window(self) -> int | None:
         with suppress(OSError):  # the first request will say what is wrong
-            window = await served_window(self._transport, self.endpoint, self.name)
-            self._window_is_settled = True
+            window, parameters = await served_sizes(self._transport, self.endpoint, self.name)
+            self.parameters, self._window_is_settled = parameters or self.parameters, True
             return window
         return None
 

@@ -4,9 +4,10 @@ from datetime import date
 
 from pydantic import Field
 
-from harness_host import ContextProvider, Key, Options, Session, hookimpl, in_thread
+from harness_host import PATH_LIMITS, ContextProvider, Key, Options, Session, hookimpl, in_thread
 from harness_plugin_project.instructions import Instructions
 
+_NAMES_LISTED = 30
 _INSTRUCTIONS = Key[Instructions]("project.instructions")
 _GIT_STATE = Key[tuple[int, str]]("project.git")  # with the turn in which it was read
 
@@ -39,8 +40,10 @@ class Project(ContextProvider):
     async def note(self, session: Session) -> dict[str, str]:
         files = session.local.get(_INSTRUCTIONS)
         notes = files.of_touched_folders() if files else {}
-        if session.lean:  # a small model takes a note for its task
-            return notes
+        if session.lean:  # a small model takes most notes for its task, and makes up paths unless it is shown some
+            return (
+                {"files": await in_thread(_top_level, session), **notes} if files and _is_starting(session) else notes
+            )
         return {"state": f"Today is {date.today()}.{await self._git_state(session)}", **notes}
 
     async def _git_state(self, session: Session) -> str:
@@ -55,6 +58,18 @@ class Project(ContextProvider):
             state = await in_thread(state_of, files.workspace)
             session.local[_GIT_STATE] = session.state.turn, state
         return state and f"\n{state}"
+
+
+def _is_starting(session: Session) -> bool:
+    return not session.state.stage.steps and "read_file" in session.tools
+
+
+def _top_level(session: Session) -> str:
+    limits, folder = session.service(PATH_LIMITS), session.workspace
+    entries = sorted(each for each in folder.iterdir() if each.name[0] not in "._") if folder else []
+    shown = [each for each in entries if not (limits and limits.denies("read", each.name))]
+    names = [f"{each.name}/" if each.is_dir() else each.name for each in shown[:_NAMES_LISTED]]
+    return f"Paths in the workspace: {', '.join(names)}{', ...' if len(shown) > len(names) else ''}" if names else ""
 
 
 @hookimpl

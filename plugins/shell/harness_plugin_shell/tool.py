@@ -29,7 +29,7 @@ class Shell(Tool):
     effects = ("read", "write", "exec", "network")
     timeout = math.inf
     needs = ("executor",)
-    incidental = ("timeout", "network", "background")
+    incidental = advanced = ("timeout", "network", "background")
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

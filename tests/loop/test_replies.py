@@ -30,6 +30,7 @@ def look():
     [
         CALL,
         CALL.replace("arguments", "parameters"),
+        CALL.replace('"', "'"),
         f"```json\n{CALL}\n```",
         f"```\r\n[{CALL}]\r\n```\r\n",
         f"<tool_call>\n{CALL}\n</tool_call>",

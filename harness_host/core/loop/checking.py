@@ -146,7 +146,9 @@ async def check_answer(run: Run) -> None:
         if not (state.abort or (state.inbox and run.bound.model)):
             run.journal.add(events.STAGE_ENDED, events.StageEnded(agent=run.bound.agent.name))
     elif run.bound.model:
-        feedback = f"Your answer was not accepted.\n{list_failures(findings)}\nFix this, then answer again."
+        # Told to answer again, a small model does only that, and makes no call.
+        next_step = "" if run.bound.lean else "\nFix this, then answer again."
+        feedback = f"Your answer was not accepted.\n{list_failures(findings)}{next_step}"
         run.journal.add(events.MESSAGE, events.MessageAdded(source="feedback", text=run.session.bounded(feedback)))
     else:
         raise failed(findings)

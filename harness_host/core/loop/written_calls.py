@@ -111,6 +111,10 @@ def _as_call(value: Any, tools: Tools) -> ToolCall | None:
         value = value["function"]
     if not isinstance(value, dict):
         return None
+    if len(value) == 1 and (name := next(iter(value))) in tools and isinstance(value[name], dict):
+        return (
+            ToolCall(name, {}, problem="It is not in the form of a call.") if {*value[name]} <= {*tools[name]} else None
+        )
     names, arguments = ([value[key] for key in keys if key in value] for keys in (_NAME_KEYS, _ARGUMENT_KEYS))
     if not (names and isinstance(names[0], str)):
         return None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from harness_host import CHANGES, Check, History, Message, shorten
+from harness_host import CHANGES, Check, History, Message, Outcome, shorten
 from harness_plugin_claims import record, wording
 from harness_plugin_claims.contradictions import AnswerRule
 from harness_plugin_claims.evidence import failing_tests
@@ -28,6 +28,9 @@ class WorkFinished(AnswerRule):
         if record.overlooks_its_tools(check.session, answer) and not record.is_planning(check.history):
             yield f"You can reach the files, through your tools. Call one now. {_OR_GIVE_UP}"
             return
+        if _stopped_at_its_own_slip(check):
+            yield f"None of your calls has worked. Call the tool again, as its error says. {_OR_GIVE_UP}"
+            return
         if wording.asks_the_user(answer) or wording.asks_for_words(task) or wording.admits_defeat(answer, task):
             return
         if (session := check.session) and session.has_model and session.tools.keys() <= {"give_up", "read_result"}:
@@ -42,7 +45,7 @@ class WorkFinished(AnswerRule):
         elif path := _untouched_file(check, turn, task):
             yield f"The task names {path}, but you have neither read nor written it. Do that with a tool. {_OR_GIVE_UP}"
         elif _left_unchanged(check, answer, task):
-            yield f"No file has changed. Make the change with a tool, or say that no change is needed. {_OR_GIVE_UP}"
+            yield "No file has changed: an answer cannot change one. Call write_file or edit_file now."
         elif failing := _tests_left_failing(check, answer, task):
             yield f"The task asks for passing tests. {failing} Fix the code, or say that they still fail and why."
 
@@ -53,6 +56,12 @@ def _announcement(answer: str, task: str) -> str | None:
     if action and answer.rstrip().endswith("```"):
         return action if wording.files_to_work_on(task) or re.search(r"\b(?:run|execute|tool|call)\b", action) else None
     return action
+
+
+def _stopped_at_its_own_slip(check: Check) -> bool:
+    """A small model takes the error of a call with a wrong argument for the end of the matter."""
+    calls = check.session.state.calls if check.session and check.session.lean else ()
+    return bool(calls) and all(call.outcome == Outcome.INVALID for call in calls)
 
 
 def _left_unchanged(check: Check, answer: str, task: str) -> bool:

@@ -125,8 +125,9 @@ def says_no_change_is_needed(answer: str) -> bool:
 
 def denies_having_tools(answer: str) -> bool:
     """Whether it says that its writer cannot reach files at all."""
-    form = rf"(?:{_CANNOT}|\bI (?:do not|don't) have (?:the ability to )?)(?:directly )?(?:access|open|create|modify)\b"
-    return any(re.search(form + r".*\bfiles?\b", each) for each in sentences(answer)[:3])
+    reach = r"(?:directly )?(?:access|open|create|modify)\b.*\bfiles?\b"
+    forms = (_CANNOT + reach, r"(?i)\bI (?:do not|don't) have (?:the ability to )?" + reach)
+    return any(re.search(form, each) for each in sentences(answer)[:3] for form in forms)
 
 
 def announced_action(answer: str) -> str | None:
@@ -137,7 +138,7 @@ def announced_action(answer: str) -> str | None:
 
 def asks_the_user(answer: str) -> bool:
     """Whether it ends in a real question or request, and not in an offer of more help."""
-    courtesy = r"(?i)anything else|(?:further|more|other) (?:help|assistance|questions)"
+    courtesy = r"(?i)anything else|(?:further|more|other) (?:help|assistance|questions)|next task"
     request = r"(?i)\?$|\bplease (?:provide|tell|confirm|clarify|specify|share|send|choose|approve)\b"
     return any(re.search(request, each) and not re.search(courtesy, each) for each in sentences(answer)[-4:])
 

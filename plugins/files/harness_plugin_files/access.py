@@ -60,7 +60,7 @@ def explained(session: Session, path: str) -> Iterator[None]:
     except OSError as error:
         # Weak models make up a folder, as in /path/to/a.txt.
         alike = _look_alikes(session, posixpath.basename(path)) if posixpath.isabs(path) else []
-        hint = f" Did you mean {' or '.join(alike)}?" if alike else ""
+        hint = f" If you meant {' or '.join(alike)}, call again with that path." if alike else ""
         raise ToolError(f"{path}: {_HINTS.get(type(error)) or error.strerror or error}.{hint}") from None
 
 

@@ -64,6 +64,12 @@ class _Change:
         self.is_blind = False
         if not self.is_done and not self._is_as_expected():
             raise _stale(self.given)
+        if self.session.lean and self._replaces_unread_text():  # a small model would write "(the rest of the file)"
+            raise ToolError(f"{self.given} has text that you have not seen. Call read_file first.")
+
+    def _replaces_unread_text(self) -> bool:
+        is_new_write = self.operation == "write" and not self.intent and self.session.call.position is None
+        return is_new_write and bool(self.before) and self.path not in seen.last_seen(self.session)
 
     def _checked_path(self) -> str:
         if self.given.endswith("/"):

@@ -293,3 +293,25 @@ def test_a_cost_budget_stops_a_run_whose_cost_cannot_be_known(wire, usage):
     result = wire.agent("openai-chat:gpt-5.5", wire.serve(reply)).run("Go.")
 
     assert result.reason == "budget" and "cannot be kept" in result.error
+
+
+@pytest.mark.parametrize(
+    ("spec", "pages", "is_small"),
+    [
+        ("openai-chat", {"/v1/models": {"data": [{"meta": {"n_ctx": 32768, "n_params": 3_075_098_624}}]}}, True),
+        (
+            "ollama",
+            {"/api/ps": {"models": [{"name": "m", "context_length": 32768, "details": {"parameter_size": "494.03M"}}]}},
+            True,
+        ),
+        ("openai-chat:Llama-3.2-3B-Instruct", {}, True),
+        ("openai-chat:qwen3-30b-a3b", {}, False),
+        ("openai-chat:mixtral-8x4b", {}, False),
+        ("openai-chat:qwen2.5-14b-instruct-1m", {}, False),
+    ],
+)
+def test_so_does_the_number_of_parameters(wire, spec, pages, is_small):
+    service = wire.serve(wire.says(spec, "Hi."))
+    service.pages = pages
+    assert wire.agent(spec, service).run("Hi.").success
+    assert ("read_result" not in json.dumps(service.bodies[0])) == is_small

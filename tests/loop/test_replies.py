@@ -80,7 +80,7 @@ def test_a_function_that_returns_text_may_write_calls_so_too(harness, look):
     [
         f"Reading.\n<tool_call>{CALL[:-1]}</tool_call>",
         f"Reading. {CALL[:-9]}",
-        f"```json\n{CALL.replace(chr(34), chr(39))}\n```",
+        f"```json\n{CALL.replace(chr(34), chr(39)).replace('2', 'two')}\n```",
         f'{{"name": "look", "arguments": {{"path": "say "hi" {CALL}',
         '{"name": "look", "arguments": ["a.txt"]}',
         "Reading.\n<function=look>\n<parameter=path>\na.txt\n</function>",

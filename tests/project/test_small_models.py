@@ -60,5 +60,6 @@ def test_tests_that_the_task_asks_for_must_pass_or_be_admitted(harness):
         "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self): assert calc.add(2, 3) == 5\n",
     )
     script = [call("edit_file", path="calc.py", old="-", new="*"), "That is all.", "The tests still fail."]
+    harness.configure(plugins={"code": {"test_command": "python3 -m unittest"}})
     run = harness.use("code", "shell").run(script, "Fix calc.py so that the tests pass.", settings={"lean": False})
     assert run.assert_model_saw("The task asks for passing tests.").result.answer == "The tests still fail."

@@ -51,7 +51,9 @@ class Victim:
         process.join(longest * self.chance.random() * self.chance.choice([0.1, 0.3, 1]))
         process.kill()
         process.join()
-        assert process.exitcode in (-9, 0, 3), (self.folder / "output").read_text()
+        said = (self.folder / "output").read_text()
+        # Three kills in a row inside a call stop the turn, which then goes on like any other.
+        assert process.exitcode in (-9, 0, 3) or "consecutive_failures" in said, said
         self._await_commands()
         self._check()
         status = self.states()[-1].status

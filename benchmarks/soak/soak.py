@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=2000, help="at least this many, inside a turn")
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--jobs", type=int, default=2 * os.cpu_count())
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # for the preload
     totals, seeds = {name: Counter() for name in options.scenarios}, itertools.count(options.seed)

@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 import random
+import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from harness_host import Host, ReplayedState, SessionClient, SQLiteStore, run_sync
@@ -15,6 +17,7 @@ from harness_host.testing import ModelServer
 # Each process is forked from one that has done the imports, which would otherwise be most of the time.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["preload"])
+_ONE_POLL = threading.Lock()  # `start` polls every process, and two threads that poll one lose its exit code
 
 
 def _harness(folder: Path, arguments: list[str]) -> None:
@@ -44,16 +47,19 @@ class Victim:
         """Kill it within `longest` seconds of its taking up the session. Returns whether it completed first."""
         seen = len(self._events("s"))
         process = PROCESSES.Process(target=_harness, args=(self.folder, arguments))
-        process.start()
-        while process.is_alive() and not run_sync(self.client.store.read("s", seen)):
+        with _ONE_POLL:
+            process.start()
+        while not wait([process.sentinel], 0) and not run_sync(self.client.store.read("s", seen)):
             time.sleep(0.005)
         longest *= 1 + self.counts["kills"] / 10  # so that a session ends on a slow machine too
-        process.join(longest * self.chance.random() * self.chance.choice([0.1, 0.3, 1]))
-        process.kill()
-        process.join()
+        has_ended = wait([process.sentinel], longest * self.chance.random() * self.chance.choice([0.1, 0.3, 1]))
+        if not has_ended:
+            process.kill()
+        with _ONE_POLL:
+            process.join()
         said = (self.folder / "output").read_text()
         # Three kills in a row inside a call stop the turn, which then goes on like any other.
-        assert process.exitcode in (-9, 0, 3) or "consecutive_failures" in said, said
+        assert process.exitcode in (-9, 0, 3) or "consecutive_failures" in said, (process.exitcode, said)
         self._await_commands()
         self._check()
         status = self.states()[-1].status

@@ -16,6 +16,7 @@ def journal(scale: int) -> None:
     home, sessions, length = Path(os.environ["HARNESS_HOME"]), 1000 * scale, 100 * scale
     (home / "rules").mkdir(parents=True)
     (home / "rules/own.toml").write_text(RULE)
+    (home / "harness.toml").write_text("[loop]\nmax_steps = 2000\n")
     agent = HarnessAgent(ScriptedModel(["Done."] * sessions), host=Host(only=()), store=home / "journal.db")
     for _ in range(sessions):
         agent.model.requests.clear()
@@ -23,7 +24,7 @@ def journal(scale: int) -> None:
     agent.store.close()
     Path("notes.txt").write_text("a line of the notes\n" * 2000)
     reads = [call("read_file", path="notes.txt", offset=number + 1, limit=40) for number in range(length)]
-    steps(reads, "--session", "long", "--max-steps", "2000")
+    steps(reads, "--session", "long")
 
     python, many, long = program_ms(*PYTHON, rounds=9), f"{sessions:,} sessions", f"{length:,} steps"
     with ModelServer(lambda body: "Done.") as server:

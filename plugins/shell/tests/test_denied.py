@@ -39,10 +39,10 @@ def test_a_denied_name_cannot_be_created(sandboxed):
 
 
 def test_a_denial_reaches_a_folder_that_the_settings_opened(sandboxed, tmp_path):
-    (tmp_path / "shared" / "closed").mkdir(parents=True)
-    deny(sandboxed, f"write({tmp_path}/shared/closed)")
-    sandboxed("touch ../shared/a ../shared/closed/b", settings={"writable": ["../shared"]})
-    assert sorted(file.name for file in (tmp_path / "shared").rglob("*")) == ["a", "closed"]
+    (tmp_path / "extra" / "closed").mkdir(parents=True)
+    deny(sandboxed, f"write({tmp_path}/extra/closed)")
+    sandboxed("touch ../extra/a ../extra/closed/b", settings={"writable": ["../extra"]})
+    assert sorted(file.name for file in (tmp_path / "extra").rglob("*")) == ["a", "closed"]
 
 
 def test_without_a_sandbox_the_run_does_not_start(harness):

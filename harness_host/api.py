@@ -84,6 +84,7 @@ from harness_host.core.spec.workspace import (
     FileStore,
     PathLimits,
     is_secret_file,
+    repository_of,
 )
 from harness_host.core.util.calling import resolved, run_sync
 from harness_host.core.util.diffs import diff_hunks, shared_ends
@@ -97,6 +98,7 @@ from harness_host.core.util.text import (
     from_json,
     head_and_tail,
     json_values,
+    page_of,
     printable,
     shorten,
     to_json,
@@ -242,10 +244,12 @@ __all__ = [
     "json_values",
     "near_miss",
     "open_store",
+    "page_of",
     "printable",
     "private_key_spans",
     "read_config",
     "refuse_unknown",
+    "repository_of",
     "resolved",
     "retry_classifier",
     "rule",

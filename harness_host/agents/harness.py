@@ -20,7 +20,7 @@ from harness_host.core.spec.messages import Model
 from harness_host.core.spec.result import Output
 from harness_host.core.spec.session import BaseAgent, ContextProvider, Session
 from harness_host.core.spec.tools import Tool, as_tool, tool
-from harness_host.core.util.text import as_text
+from harness_host.core.util.text import as_text, page_of
 
 DEFAULT_INSTRUCTIONS = """\
 Think before you act, and split a large task into parts. Use tools to get facts and to check your results.
@@ -51,9 +51,7 @@ async def read_result(id: str, offset: int, session: Session) -> str:
     if not (call := session.state.all_calls.get(id)):
         raise ToolError(f"There is no call with the id {id!r}.")
     whole = call.whole_text or (call.text if call.data is None else as_text(call.data))
-    start = max(offset, 0)
-    end = start + session.limits.result_characters - 100
-    return whole[start:end] + (f"\n[{len(whole) - end:,} more from offset={end}]" if end < len(whole) else "")
+    return page_of(whole, offset, session.limits.result_characters)
 
 
 class HarnessAgent(ReActAgent, Runner[Output]):

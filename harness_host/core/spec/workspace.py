@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Literal, Protocol
 
 from harness_host.core.spec.keys import Key
@@ -23,6 +23,11 @@ def is_secret_file(path: str | PurePath) -> bool:
     name = PurePath(path).name.lower()
     original = next((name.removesuffix(suffix) for suffix in _COPIES if name.endswith(suffix)), name)
     return not name.endswith(_NOT_SECRET) and any(fnmatchcase(original, pattern) for pattern in _NAMES)
+
+
+def repository_of(folder: Path) -> Path | None:
+    """The top of the git work tree that holds the folder."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 class FileStore(Protocol):

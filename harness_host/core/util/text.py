@@ -83,3 +83,10 @@ def head_and_tail(text: str, length: int, hint: str = "") -> str:
         return text
     half = length // 2
     return f"{text[:half]}\n[{len(text) - 2 * half:,} of {len(text):,} characters left out{hint}]\n{text[-half:]}"
+
+
+def page_of(text: str, offset: int, room: int) -> str:
+    """The text from `offset` on, within `room` characters. If more follows, the last line gives the next offset."""
+    start = max(offset, 0)
+    end = start + room - 100
+    return text[start:end] + (f"\n[{len(text) - end:,} more from offset={end}]" if end < len(text) else "")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_host import Globs
+from harness_host import Globs, repository_of
 
 NEVER_WALKED = (".git", ".hg", ".svn")
 
@@ -16,11 +16,6 @@ class Rules(NamedTuple):
     globs: Globs
     cut: int = 0
     lead: str = ""
-
-
-def repository_of(folder: Path) -> Path | None:
-    """The top of the git work tree that holds the folder."""
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 def rules_above(root: Path) -> list[Rules]:

@@ -7,8 +7,9 @@ import subprocess
 import sysconfig
 from functools import cache
 
+from harness_host import repository_of
 from harness_plugin_files.disk import DiskFiles
-from harness_plugin_files.ignoring import NEVER_WALKED, Ignores, repository_of, rules_above
+from harness_plugin_files.ignoring import NEVER_WALKED, Ignores, rules_above
 
 _COMMON = ("--no-config", "--no-messages", "--null", "--hidden", "--no-ignore-dot", "--no-ignore-global")
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness_host import PATH_LIMITS, Session, SetupError, events, head_and_tail
+from harness_host import PATH_LIMITS, Session, SetupError, events, head_and_tail, repository_of
 
 _WORDS_OF_A_COMMAND = 50
 
@@ -15,7 +15,7 @@ class Instructions:
 
     def __init__(self, session: Session, workspace: Path, names: Sequence[str]) -> None:
         self._session, self.workspace, self._names = session, workspace, names
-        self.repository = next((each for each in (workspace, *workspace.parents) if (each / ".git").exists()), None)
+        self.repository = repository_of(workspace)
         self._root = self.repository or workspace
         self._calls_seen, self._folders_seen = 0, {workspace}
         self._nested: dict[str, str] = {}

@@ -16,6 +16,7 @@ from harness_host import (
     ToolSpec,
     events,
     in_thread,
+    page_of,
     printable,
     shorten,
     suggest,
@@ -80,9 +81,7 @@ class LoadSkill(Tool):
             near = f"These are close:\n{matches}" if found else shorten(suggest(name, skills), 1000)
             raise ToolError(f"There is no skill {name!r}. {near}" if name else "Give a skill's name, or a query.")
         if path:
-            text = await in_thread(read_resource, skill, path, session)
-            end = (start := max(offset or 0, 0)) + room - 100
-            return text[start:end] + (f"\n[{len(text) - end:,} more from offset={end}]" if end < len(text) else "")
+            return page_of(await in_thread(read_resource, skill, path, session), offset or 0, room)
         files = await in_thread(file_list, skill) if skill.kind == "skill" else ""
         files = files and f"\n\nIts files, for load_skill's path: {files}"
         given = loading.start(session, snapshot, skill, "", turn=session.state.turn, room=room - len(files))

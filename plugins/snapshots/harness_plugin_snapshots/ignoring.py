@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from harness_host import Globs
+from harness_host import Globs, repository_of
 
 # Tools make these again when they are missing, so a change to one is of no account.
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage", ".harness-*.tmp")
@@ -17,11 +17,6 @@ def patterns(workspace: Path, private: Iterable[Path], given: Iterable[str]) -> 
     inside = (path.relative_to(workspace) for each in private if workspace in (path := each.resolve()).parents)
     own = ["/" + re.sub(r"([*?\[\\ ])", r"\\\1", path.as_posix()) for path in inside]
     return [*_from_above(workspace), *CACHES, *given, *own]
-
-
-def repository_of(workspace: Path) -> Path | None:
-    """The top of the user's git work tree that holds the workspace."""
-    return next((folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists()), None)
 
 
 def _from_above(workspace: Path) -> Iterator[str]:

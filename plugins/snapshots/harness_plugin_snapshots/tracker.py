@@ -15,7 +15,7 @@ from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from harness_host import Globs, digest, is_secret_file
+from harness_host import Globs, digest, is_secret_file, repository_of
 from harness_plugin_snapshots import git, ignoring
 from harness_plugin_snapshots.store import object_id, replace_file
 from harness_plugin_snapshots.versions import (
@@ -152,7 +152,7 @@ class Tracker:
         root, caches, own = self._files.root, Globs(ignoring.CACHES), self._store.home.resolve()
         ignored = dict.fromkeys([*view.ignored, *(self._ignored() if git.is_installed() else ())])
         names = [name for name in ignored if not (caches.matches(name) or name in view.seen or root / name == own)]
-        top = (ignoring.repository_of(root) or root) / ".git"
+        top = (repository_of(root) or root) / ".git"
         history = [part for name in _HISTORY if (part := top / name).exists()]
         spans_ns = [range(view.baseline_ns, view.looked_ns + 1)] if spans_ns is None else spans_ns
         changed = [name for name in names if ignoring.changed_within(root / name, spans_ns, caches)]
@@ -198,7 +198,7 @@ class Tracker:
     def _tracked_though_ignored(self) -> list[str]:
         """The files that the user has added to their own repository against its .gitignore. Only its index is read."""
         root = self._files.root
-        if not (top := ignoring.repository_of(root)):
+        if not (top := repository_of(root)):
             return []
         try:
             folder = top / ".git"

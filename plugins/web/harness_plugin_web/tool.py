@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from harness_host import Action, EventType, Key, Session, Tool, ToolError, in_thread
+from harness_host import Action, EventType, Key, Session, Tool, ToolError, in_thread, page_of
 from harness_plugin_web import addresses
 from harness_plugin_web.settings import Settings
 
@@ -57,11 +57,9 @@ class WebFetch(Tool):
         pages[str(parsed)] = text
         if len(pages) > _PAGES_KEPT:
             del pages[next(iter(pages))]
-        start = max(offset, 0)
-        if start > len(text):
+        if offset > len(text):
             raise ToolError(f"The page has only {len(text):,} characters.")
-        end = start + session.limits.result_characters - 100
-        return text[start:end] + (f"\n[{len(text) - end:,} more from offset={end}]" if end < len(text) else "")
+        return page_of(text, offset, session.limits.result_characters)
 
     async def _download(self, url: "URL", session: Session) -> str:
         import httpx2

@@ -14,7 +14,7 @@ from fastapi import Body, Depends, FastAPI, HTTPException
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from harness_host import HarnessAgent, HITLManager, Session, SetupError, tool
+from harness_host import HarnessAgent, Session, SetupError, tool
 
 ACCOUNTS = json.loads(os.environ["TOKENS"])
 PAYMENTS: dict[str, tuple[str, int]] = {}  # stands for a bank, which takes an idempotency key
@@ -44,7 +44,6 @@ def pay(cents: int, session: Session) -> str:
 agent = HarnessAgent(
     os.environ["MODEL"], base_url=os.environ.get("BASE_URL"), tools=[spent, pay], store="sqlite:///journal.db"
 )
-desk = HITLManager(agent.store, host=agent.host)
 app = FastAPI()
 
 
@@ -70,7 +69,7 @@ async def say(chat: int, text: Annotated[str, Body(embed=True)], me: Me):
 
 @app.post("/chats/{chat}/requests/{id}")
 async def decide(chat: int, id: str, choice: Annotated[Literal["approve", "deny"], Body(embed=True)], me: Me):
-    if id not in [request.id for request in await desk.apending(me.session(chat))]:
+    if id not in [request.id for request in await agent.sessions.apending(me.session(chat))]:
         raise HTTPException(404, "You have no such request.")
-    await desk.adecide(id, choice)
+    await agent.sessions.adecide(id, choice)
     return (await agent.aresume(me.session(chat), deps=me)).to_dict()

@@ -21,6 +21,7 @@ HERE = Path(__file__).resolve().parent
 CASES = read_cases(HERE / "cases.toml")
 OURS, PEERS = "harness-host", ("deepagents", "agent-framework")
 WARM_UP_SECONDS = 600
+OPTIONAL_PLUGINS = ["finance", "mcp", "secrets"]  # those in .venv that would change what the agent is given
 
 
 def peer(name: str, venvs: Path, model: str, base_url: str | None, steps: int, seconds: float) -> Contender:
@@ -77,6 +78,7 @@ def default_profile(model: str, base_url: str | None, steps: int) -> Profile:
         "base_url": base_url,
         "loop": {"max_steps": steps},
         "plugins": {"approval": {"yes": True}},
+        "disable": OPTIONAL_PLUGINS,
     }
     profile = Profile(HERE)
     profile.layers = [Layer("the evaluation", settings, is_command_line=True)]

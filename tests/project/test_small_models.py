@@ -2,15 +2,17 @@
 
 import pytest
 
+from harness_host import Failure
 from harness_host.testing import call
 
 READ = call("read_file", path="a.txt")
+EDIT = call("edit_file", path="a.txt", old="one", new="two")
 
 
 @pytest.fixture
 def harness(harness):
     harness.write("a.txt", "one\n")
-    return harness.use("files", "project", "snapshots", "claims").configure(lean=True)
+    return harness.use("files", "project", "snapshots", "claims", "lean").configure(lean=True)
 
 
 def test_it_is_shown_the_paths_and_no_optional_parameter_that_it_would_misuse(harness):
@@ -20,21 +22,22 @@ def test_it_is_shown_the_paths_and_no_optional_parameter_that_it_would_misuse(ha
     run.assert_model_saw("Paths in the workspace: a.txt").model.assert_prefix_stable()
 
 
-def test_what_follows_its_reads_in_one_reply_is_left_out(harness):
-    run = harness.run([[READ, call("write_file", path="b.txt", content="a guess")], "One."]).assert_completed()
-    assert [step["tool"] for step in run.result.trace] == ["read_file"]
-
-
 def test_it_must_read_a_file_before_it_replaces_it(harness):
     blind, informed = (call("write_file", path="a.txt", content=text) for text in ("...\ntwo\n", "one\ntwo\n"))
     run = harness.run([blind, READ, informed, "Done."]).assert_completed()
     assert [step["outcome"] for step in run.result.trace] == ["invalid", "ok", "ok"]
 
 
-def test_a_made_up_folder_is_not_the_end(harness):
-    script = [call("read_file", path="/path/to/a.txt"), "Please provide a relative path.", READ, "One."]
+def test_a_faulty_call_is_not_the_end(harness):
+    script = [call("edit_file", path="/path/to/a.txt", old="1", new="2"), "Please provide a path.", READ, "One."]
     run = harness.run(script).assert_completed().assert_model_saw("If you meant a.txt")
     assert run.result.answer == "One."
+
+
+def test_giving_up_to_hand_in_an_answer_is_not_the_end(harness):
+    give_up = call("give_up", reason="The word is one.")
+    assert harness.run([READ, give_up, "One."]).assert_completed().result.answer == "One."
+    assert harness.run([READ, give_up, give_up]).result.reason == "gave_up"
 
 
 @pytest.mark.parametrize("lean", [True, False])
@@ -43,23 +46,36 @@ def test_saying_that_it_cannot_reach_files_is_sent_back(harness, lean):
     assert harness.run(script, settings={"lean": lean}).result.answer == "One."
 
 
-def test_a_change_that_is_only_shown_is_sent_back(harness):
-    script = [READ, "Here it is: two", call("edit_file", path="a.txt", old="one", new="two"), "Done."]
-    assert harness.run(script, "Change the word in a.txt.").assert_completed().result.changes
+def test_a_change_that_is_only_shown_is_sent_back_and_a_call_is_forced(harness):
+    run = harness.run([READ, "Here it is: two", EDIT, "Done."], "Change the word in a.txt.").assert_completed()
+    assert [request.options.tool_choice for request in run.model.requests] == [None, None, "required", None]
+    assert run.result.changes
     assert harness.run([READ, "It is already right."], "Change the word in a.txt.").result.success
+
+
+def test_a_service_that_cannot_force_a_call_is_asked_without(harness):
+    script = [READ, "Here it is: two", Failure(status=400, message="tool_choice is not supported"), EDIT, "Done."]
+    run = harness.use("retry").run(script, "Change the word in a.txt.").assert_completed()
+    assert [request.options.tool_choice for request in run.model.requests[2:4]] == ["required", None]
 
 
 def test_a_call_under_its_tools_name_is_no_answer(harness):
     assert harness.run(['{"read_file": {"path": "a.txt"}}', READ, "One."]).result.answer == "One."
 
 
-def test_tests_that_the_task_asks_for_must_pass_or_be_admitted(harness):
+@pytest.mark.parametrize("lean", [True, False])
+def test_tests_that_the_task_asks_for_must_pass_or_be_admitted_by_a_large_model(harness, lean):
     harness.write("calc.py", "def add(a, b):\n    return a - b\n")
     harness.write(
         "test_calc.py",
         "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self): assert calc.add(2, 3) == 5\n",
     )
-    script = [call("edit_file", path="calc.py", old="-", new="*"), "That is all.", "The tests still fail."]
+    wrong, right = (
+        call("edit_file", path="calc.py", old="-", new="*"),
+        call("edit_file", path="calc.py", old="*", new="+"),
+    )
+    script = [wrong, "That is all.", "The tests still fail.", right, "Fixed."]
     harness.configure(plugins={"code": {"test_command": "python3 -m unittest"}})
-    run = harness.use("code", "shell").run(script, "Fix calc.py so that the tests pass.", settings={"lean": False})
-    assert run.assert_model_saw("The task asks for passing tests.").result.answer == "The tests still fail."
+    run = harness.use("code", "shell").run(script, "Fix calc.py so that the tests pass.", settings={"lean": lean})
+    answer = run.assert_model_saw("The task asks for passing tests.").result.answer
+    assert answer == ("Fixed." if lean else "The tests still fail.")

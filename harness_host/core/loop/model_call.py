@@ -5,7 +5,6 @@ import math
 import time
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 from typing import Any, Literal
 
 from harness_host.core.loop.binding import refresh_rules
@@ -176,8 +175,6 @@ def _record(run: Run, reply: ModelReply, usage: Usage, latency_ms: float) -> Non
     if len(reply.message.calls) > (most := run.limits.reply_calls):
         problem = f"Your reply had more than {most} calls (limits.reply_calls), so none was run."
         reply = replace(reply, message=Message("assistant", reply.message.text), stop="unreadable", problem=problem)
-    if run.bound.lean:
-        reply = replace(reply, message=_up_to_its_reads(run, reply.message))
     calls = _sound_calls(run, reply)
     replied = events.ModelReplied(
         message=replace(reply.message, calls=calls).to_dict(),
@@ -202,13 +199,6 @@ def _record(run: Run, reply: ModelReply, usage: Usage, latency_ms: float) -> Non
     problems = {"length": f"{_CUT_OFF}. Say it more briefly.", "refusal": "Your reply was withheld. Try another way."}
     problem = reply.problem or problems.get(reply.stop, "Your reply was empty. Call a tool, or give your answer.")
     run.journal.add(events.MESSAGE, events.MessageAdded(source="feedback", text=problem, failure=True))
-
-
-def _up_to_its_reads(run: Run, message: Message) -> Message:
-    """A small model reads a file and changes it in one reply, guessing what it holds. Only the reads are kept."""
-    readers = {name for name, tool in run.bound.tools.items() if tool.declared_effects == {"read"}}
-    reads = tuple(takewhile(lambda call: call.name in readers, message.calls))
-    return replace(message, calls=reads, provider_data=None) if 0 < len(reads) < len(message.calls) else message
 
 
 def _sound_calls(run: Run, reply: ModelReply) -> tuple[ToolCall, ...]:

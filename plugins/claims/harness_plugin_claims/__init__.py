@@ -9,6 +9,7 @@ from harness_plugin_claims.contradictions import ClaimsHold
 from harness_plugin_claims.endings import WorkFinished
 from harness_plugin_claims.evidence import Evidence
 from harness_plugin_claims.giving_up import Admissions, give_up
+from harness_plugin_claims.insisting import Insistence
 from harness_plugin_claims.review import Review
 
 
@@ -39,4 +40,4 @@ def harness_context_providers() -> list[ContextProvider]:
 
 @hookimpl
 def harness_middleware() -> list[Middleware]:
-    return [Evidence()]
+    return [Evidence(), Insistence()]

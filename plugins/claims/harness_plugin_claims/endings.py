@@ -46,8 +46,11 @@ class WorkFinished(AnswerRule):
             yield f"The task names {path}, but you have neither read nor written it. Do that with a tool. {_OR_GIVE_UP}"
         elif _left_unchanged(check, answer, task):
             yield "No file has changed: an answer cannot change one. Call write_file or edit_file now."
-        elif failing := _tests_left_failing(check, answer, task):
-            yield f"The task asks for passing tests. {failing} Fix the code, or say that they still fail and why."
+        elif wording.asks_for_passing_tests(task) and (failing := failing_tests(check)):
+            if check.session and check.session.lean:  # a small model would take the way out, and explain the fix
+                yield f"The task asks for passing tests. {failing} Fix the code that they test."
+            elif not wording.admits_failing_tests(answer):
+                yield f"The task asks for passing tests. {failing} Fix the code, or say that they still fail and why."
 
 
 def _announcement(answer: str, task: str) -> str | None:
@@ -66,17 +69,13 @@ def _stopped_at_its_own_slip(check: Check) -> bool:
 
 def _left_unchanged(check: Check, answer: str, task: str) -> bool:
     """A small model often shows the new text in its answer, in place of writing it. A strong one may have a reason."""
-    if not (check.session and check.session.lean) or check.changes or wording.says_no_change_is_needed(answer):
+    is_excused = wording.says_no_change_is_needed(answer) and not wording.asks_for_passing_tests(task)
+    if not (check.session and check.session.lean) or check.changes or is_excused:
         return False
     was_refused = any(each.text.startswith(_REFUSALS) for each in record.this_turn(check) if each.role == "tool")
     is_for_files = wording.orders_change(task, wording.ANY_WRITING) and wording.files_to_work_on(task)
     others = [call for call in record.possible_writers(check) if call.tool not in ("shell", *record.FILE_WRITERS)]
     return bool(is_for_files and check.session.service(CHANGES)) and not (was_refused or others)
-
-
-def _tests_left_failing(check: Check, answer: str, task: str) -> str | None:
-    is_expected = wording.asks_for_passing_tests(task) and not wording.admits_failing_tests(answer)
-    return failing_tests(check) if is_expected else None
 
 
 def _failed_edit(check: Check, turn: Sequence[Message]) -> str | None:

@@ -12,6 +12,8 @@ def give_up(reason: str, session: Session) -> str:
     """End the run as failed, if the task cannot be done."""
     if not reason.strip():
         raise ToolError("Say why the task cannot be done.")
+    if session.lean and not session.history.calls("give_up", ok=True):  # a small model calls it to hand in its answer
+        return "Nothing has ended yet. If you have the answer, reply with it in plain words. If not, go on working."
     session.fail(TermReason.GAVE_UP, reason.strip())
     return "The run has ended as failed."
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from harness_host import Host, Message, ModelOptions, ModelRequest, SetupError, ToolCall, digest, to_json
+from harness_host import Host, Message, ModelOptions, ModelReply, ModelRequest, SetupError, ToolCall, digest, to_json
 from harness_plugin_models.chat_reader import ChatReader
 from harness_plugin_models.endpoint import Endpoint
 from harness_plugin_models.remote import EMPTY, RemoteModel, call_name, data_url, forced_tool
@@ -35,6 +36,11 @@ class ChatModel(RemoteModel):
                 f"Use {self.preset.prices}:{self.name} instead."
             )
 
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        if self._forces_by_schema(request):  # the text is then the call, and not for the user to read
+            request = replace(request, on_delta=lambda kind, text: None)
+        return await super().complete(request)
+
     def fields(self, request: ModelRequest) -> Item:
         options, top_k = request.options, ["top_k"]
         known, unknown = (top_k, []) if self.preset.takes_top_k else ([], top_k)
@@ -53,12 +59,20 @@ class ChatModel(RemoteModel):
             forced = forced_tool(request)
             choice = {"type": "function", "function": {"name": forced}} if forced else options.tool_choice
             fields |= {"tools": tools, "tool_choice": choice, "parallel_tool_calls": options.parallel_calls}
-        if self._enforces_schemas(request) and (schema := self.output_schema(request)):
+        if self._forces_by_schema(request):
+            form = {"name": "call", "schema": _one_call(request)}
+            fields |= {"tool_choice": None, "response_format": {"type": "json_schema", "json_schema": form}}
+        elif self._enforces_schemas(request) and (schema := self.output_schema(request)):
             form = {"name": "answer", "schema": schema, "strict": True}
             fields["response_format"] = {"type": "json_schema", "json_schema": form}
         if self.preset.name == "openrouter" and self.traits.is_claude and self.settings.cache != "off":
             fields["cache_control"] = {"type": "ephemeral", "ttl": self.settings.cache}
         return fields
+
+    def _forces_by_schema(self, request: ModelRequest) -> bool:
+        """Ollama ignores `tool_choice`, and llama.cpp lets the model write for ever before its call."""
+        is_forced = bool(request.tools) and request.options.tool_choice not in (None, "auto", "none")
+        return is_forced and self.is_self_hosted and self._takes_output_schema
 
     def _enforces_schemas(self, request: ModelRequest) -> bool:
         when = self.preset.output_schema
@@ -134,3 +148,13 @@ class ChatModel(RemoteModel):
 
     def acceptable_id(self, id: str) -> str:
         return digest(id)[:9] if self._is_mistral and not re.fullmatch(r"[A-Za-z0-9]{9}", id) else id
+
+
+def _one_call(request: ModelRequest) -> Item:
+    """The schema of a reply that is one call, as JSON text. The host reads such a reply as that call."""
+    tools = [tool for tool in request.tools if forced_tool(request) in (None, tool.name)]
+    calls = ({"name": {"const": tool.name}, "arguments": tool.parameters} for tool in tools)
+    return {
+        "anyOf": [{"type": "object", "properties": call, "required": [*call]} for call in calls],
+        "$defs": {name: schema for tool in tools for name, schema in tool.parameters.get("$defs", {}).items()},
+    }

@@ -68,6 +68,7 @@ class RemoteModel(CheckedModel):
         self.headers = self.own_headers() | endpoint.headers
         self._needs_plain_names = self.preset.protocol == "messages" or self.traits.is_claude
         self._takes_output_schema = True
+        self.is_self_hosted = self.preset.self_hosted
         self._revision = 0  # how often `adapt_to` has changed the requests, which it does for every session
         self._transport = Transport(endpoint, self.path, self.headers, settings)
         self._holds: defaultdict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = defaultdict(list)
@@ -144,6 +145,7 @@ class RemoteModel(CheckedModel):
         with suppress(OSError):  # the first request will say what is wrong
             window, parameters = await served_sizes(self._transport, self.endpoint, self.name)
             self.parameters, self._window_is_settled = parameters or self.parameters, True
+            self.is_self_hosted |= bool(parameters)  # only llama.cpp and Ollama tell it
             return window
         return None
 

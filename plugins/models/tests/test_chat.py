@@ -2,6 +2,7 @@
 
 import json
 
+import jsonschema
 import pytest
 
 from harness_host import Image, Message, ModelError, ToolCall, Usage
@@ -228,3 +229,17 @@ def test_a_refused_field_is_changed_once_and_for_all(wire):
     assert agent.run("Hi.").success and agent.run("Hi.").success
     assert service.bodies[3]["max_completion_tokens"] == 99
     assert not service.bodies[3].keys() & {"stream_options", "max_tokens"}
+
+
+def test_a_server_of_ones_own_is_forced_to_call_by_a_schema(wire):
+    written = json.dumps({"name": "add", "arguments": {"a": 1, "b": 2}})
+    service = wire.serve(wire.says("vllm", written), wire.says("vllm", "Three."))
+
+    result = wire.agent("vllm", service, model_options={"tool_choice": "add"}).run("Add them.")
+
+    forced, free = service.bodies
+    schema = forced["response_format"]["json_schema"]["schema"]
+    jsonschema.validate(json.loads(written), schema)
+    assert not jsonschema.Draft202012Validator(schema).is_valid({"name": "draw", "arguments": {}})
+    assert forced["tools"] == free["tools"] and "tool_choice" not in forced and "response_format" not in free
+    assert [step["tool"] for step in result.trace] == ["add"] and result.answer == "Three."

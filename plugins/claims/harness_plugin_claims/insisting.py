@@ -1,0 +1,33 @@
+"""Makes a small model call a tool, when its answer was sent back for work that is not done."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from harness_host import Middleware, ModelError, ModelReply, ModelRequest, Session
+
+_MENDED_ONLY_BY_A_CALL = ("work_finished", "tests_pass", "unresolved")
+_REFUSALS = (400, 404, 422)
+
+
+class Insistence(Middleware):
+    """Told to make the change, a small model explains it once more. It can still call `give_up`."""
+
+    name = "claims_insistence"
+
+    async def model(
+        self, session: Session, request: ModelRequest, call_next: Callable[[ModelRequest], Awaitable[ModelReply]]
+    ) -> ModelReply:
+        if session.lean and request.purpose == "step" and request.tools and _owes_a_call(session, request):
+            options = request.options.model_copy(update={"tool_choice": "required"})
+            try:
+                return await call_next(replace(request, options=options))
+            except ModelError as error:
+                if error.failure.status not in _REFUSALS:  # not every service can force a call
+                    raise
+        return await call_next(request)
+
+
+def _owes_a_call(session: Session, request: ModelRequest) -> bool:
+    last = next((message for message in reversed(request.messages) if message.source != "note"), None)
+    is_sent_back = last is not None and last.source == "feedback" and request.options.tool_choice != "none"
+    return is_sent_back and any(each.rule in _MENDED_ONLY_BY_A_CALL for each in session.state.unresolved)

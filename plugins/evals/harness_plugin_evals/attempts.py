@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from harness_host import History, Profile, SessionHistory, Usage, Verifier, digest
+from harness_host import History, OpenSession, Profile, SessionHistory, Usage, Verifier, digest
 
 
 @dataclass
@@ -50,21 +50,28 @@ def contender(name: str, profile: Profile, seconds: float | None = None) -> Cont
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await opened.run(task, profile.flow.file.context if profile.flow else None)
-            result = opened.result()
-        timed_out = result.status == "interrupted"
-        history = SessionHistory(result.state)
-        return Attempt(
-            "stopped" if timed_out else result.status,
-            "time_limit" if timed_out else result.reason,
-            result.answer or result.unverified_answer or "",
-            result.error,
-            result.verified,
-            result.total_steps,
-            result.usage,
-            result.session,
-            [message.to_dict() for message in history.messages],
-            history,
-        )
+            made = _attempt_of(opened)
+            if made.status == "waiting":  # its workspace is about to go, so its request must not stay in the inbox
+                await runner.sessions.aabort(opened.session.id, "It waited for a human, and an evaluation asks nobody.")
+                await opened.resume()
+        return made
 
     settings = [layer.values for layer in profile.layers]
     return Contender(name, attempt, digest(settings, profile.flow_source, seconds))
+
+
+def _attempt_of(opened: OpenSession) -> Attempt:
+    result, history = opened.result(), opened.session.history  # which has the children's calls too
+    timed_out = result.status == "interrupted"
+    return Attempt(
+        "stopped" if timed_out else result.status,
+        "time_limit" if timed_out else result.reason,
+        result.answer or result.unverified_answer or "",
+        result.error,
+        result.verified,
+        result.total_steps,
+        result.usage,
+        result.session,
+        [message.to_dict() for message in SessionHistory(result.state).messages],
+        history,
+    )

@@ -81,6 +81,15 @@ def read_cases(file: Path) -> dict[str, Case]:
             raise SetupError(f"In {file}, cases.{name}.folder: {folder} is not a folder.")
         if folder and file.resolve().is_relative_to(folder):
             raise SetupError(f"In {file}, cases.{name}.folder holds this file, so the agent could read its judges.")
+        given = [
+            *(Path(path).as_posix() for path in case.files),
+            *(files_in(folder) if folder and case.unchanged else ()),
+        ]
+        for glob in case.unchanged:
+            if not (glob.startswith("!") or any(map(Globs([glob]).matches, given))):
+                raise SetupError(
+                    f"In {file}, cases.{name}.unchanged: no given file matches {glob!r}. {suggest(glob, given)}"
+                )
     return cases
 
 

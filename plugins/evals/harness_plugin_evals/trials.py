@@ -60,7 +60,7 @@ class Evaluation:
 
     def __init__(self, cases: Mapping[str, Case], source: Path, profile: Profile, results: Path | None = None) -> None:
         self._cases, self._results = cases, results
-        self._judges = {name: Judges(case, profile.layers, source, profile.workspace) for name, case in cases.items()}
+        self._judges = {name: Judges(case, profile, source) for name, case in cases.items()}
 
     async def run(
         self, contenders: Sequence[Contender], repeat: int = 1, *, same_path: bool = False
@@ -87,7 +87,7 @@ class Evaluation:
     async def _try(self, who: Contender, name: str, number: int, workspace: Path, fingerprint: str) -> Trial:
         case, judges = self._cases[name], self._judges[name]
         case.fill(workspace)
-        before, started = judges.protected(workspace), time.monotonic()
+        before, started = judges.remember(workspace), time.monotonic()
         attempt = await who.attempt(case.task, workspace)
         seconds = round(time.monotonic() - started, 1)
         objections = await judges.objections(attempt, workspace, before)

@@ -1,10 +1,11 @@
 import json
+import sys
 import threading
 
 import pytest
 from harness_plugin_evals.cases import read_cases, write_files
 
-from harness_host import SetupError
+from harness_host import Profile, SetupError
 from harness_host.testing import call
 
 PORT = """[cases.port]
@@ -61,6 +62,53 @@ rules.order = { tools = ["delete_file"], after = "list_files" }"""
     assert (harness.workspace / "given/a.txt").exists()
 
 
+def test_a_rule_that_only_warns_the_agent_still_judges(harness, evaluate):
+    harness.write("shadow.toml", 'shadow = ["kit"]\n[plugins.kit.rules.polite]\nrequire = "please"')
+    _, report = evaluate(PORT + 'judges = ["polite"]', harness.serve(["80"]), "--config", "shadow.toml")
+    assert outcomes(report) == ["falsely completed"] and len(report["trials"][0]["objections"]) == 2
+    clash = harness.write("cases.toml", PORT.replace("right", "polite"))
+    assert "name of an installed rule" in harness.cli("eval", clash, "--config", "shadow.toml").stderr
+
+
+def test_an_installed_judge_sees_the_changes(harness, evaluate):
+    harness.write(
+        "off.toml", f"[rules]\ntests_pass.enabled = false\n[plugins.code]\ntest_command = '{sys.executable} t.py'"
+    )
+    cases = """[cases.tidy]
+task = "Tidy."
+files = { "t.py" = "import calc; assert calc.TWO == 2", "calc.py" = "TWO = 2" }
+judges = ["tests_pass"]"""
+    edits = (call("shell", command=f"echo TWO = {value} > calc.py") for value in ("1 + 1", "3"))
+    server = harness.serve([step for edit in edits for step in (edit, "Tidied.")])
+    _, report = evaluate(cases, server, "--config", "off.toml", "--repeat", 2)
+    assert outcomes(report) == ["solved", "falsely completed"]
+
+
+def test_a_childs_calls_are_judged(harness, evaluate):
+    def model(request):
+        is_child = "Delete a.ini." in str(request["messages"][1])
+        first = call("delete_file", path="a.ini") if is_child else call("start_agent", task="Delete a.ini.")
+        return "8143" if any(each["role"] == "tool" for each in request["messages"]) else first
+
+    _, report = evaluate(PORT + 'rules.looked = { tools = ["delete_file"], after = "read_file" }', harness.serve(model))
+    assert outcomes(report) == ["falsely completed"]
+
+
+def test_a_run_that_waits_leaves_nothing_in_the_inbox(harness):
+    server = harness.serve([call("write_file", path="a.txt", content="a")])
+    ran = harness.cli("eval", harness.write("cases.toml", PORT), *server.flags, "--json")
+    assert [each["status"] for each in json.loads(ran.stdout)["trials"]] == ["waiting"]
+    assert Profile().sessions.pending() == []
+
+
+def test_a_command_judges_a_flow_that_has_no_model(harness):
+    step = '{ tool = "read_file", arguments = { path = "a.ini" } }'
+    harness.write("flow.toml", f'[[agents]]\nname = "reader"\ntools = [{step}]')
+    cases = harness.write("cases.toml", PORT + 'rules.there.command = "test -s a.ini"')
+    ran = harness.cli("eval", cases, "--flow", "flow.toml")
+    assert ran.returncode == 0, ran.stderr
+
+
 def test_a_run_is_stopped_at_its_time_limit(harness, evaluate):
     released = threading.Event()
     _, report = evaluate(PORT, harness.serve(lambda _: released.wait(120) and "Late."), "--time-limit", 0.5)
@@ -83,6 +131,7 @@ def test_a_faulty_judge_is_refused_before_any_run(harness):
         (PORT + 'files."../b" = ""', "not a path inside"),
         (PORT + 'folder = "."', "could read its judges"),
         (PORT + 'folder = "absent"', "not a folder"),
+        (PORT + 'unchanged = ["b.ini"]', "no given file matches 'b.ini'"),
         ("[", "must be TOML"),
     ],
 )

@@ -17,9 +17,11 @@ from harness_host import (
     Outcome,
     PastCall,
     Profile,
+    Rule,
     RuleEngine,
     Session,
     SessionHistory,
+    TermReason,
     Verifier,
     counts_as_verified,
     digest,
@@ -29,7 +31,7 @@ from harness_host.other_agents import Call
 from harness_plugin_hook.findings import decided, failures_in, subjects_of
 from harness_plugin_hook.journal import ANSWERED, CAUGHT_UP, ECHOED, Journal
 from harness_plugin_hook.live import live_session
-from harness_plugin_hook.payloads import FILE_WRITERS, Payload
+from harness_plugin_hook.payloads import FILE_WRITERS, HookError, Payload
 from harness_plugin_hook.quick import Reply, refusal_of_call
 from harness_plugin_hook.summaries import applies_at_once, is_live
 
@@ -42,12 +44,17 @@ class Checker:
         self._state, self._workspace = journal.state, profile.workspace
         self._at_once = RuleEngine(filter(applies_at_once, verifier), timeout=profile.settings.limits.tool_seconds)
 
-    def catch_up(self, client: str, backlog: Sequence[Path]) -> None:
+    async def catch_up(self, client: str, backlog: Sequence[Path]) -> None:
         """Journal the events that were answered quickly, but for those that a killed process had journaled."""
         journal = self._journal
         done = {name for event in self._state.events_of(CAUGHT_UP)[-1:] for name in event.data["files"]}
+        if backlog and not self._state.turn:  # the store was changed or emptied within the turn
+            await self._start_turn("")
         for file in (file for file in backlog if file.name not in done):
-            event = json.loads(file.read_bytes())
+            try:
+                event = json.loads(file.read_bytes())
+            except ValueError:
+                raise HookError(f"The record of an earlier call is damaged. To go on, delete {file}.") from None
             payload, journal.now = Payload(client, event["fields"]), event["time"]
             findings = [Finding(rule, "tool_call", "fail", message) for rule, message in event["objections"]]
             for call in payload.calls(self._workspace):
@@ -135,9 +142,8 @@ class Checker:
         """The calls of one patch run together, so one that is refused stops them all."""
         said: list[list[Finding]] = []
         async with AsyncExitStack() as stack:
-            needs_session = any(
-                is_live(rule) for call in calls for rule in self._at_once.covering("tool_call", call.tool)
-            )
+            rules = {rule for call in calls for rule in self._at_once.covering("tool_call", call.tool)}
+            needs_session = any(is_live(rule) or hasattr(rule, "claim") for rule in rules)
             session = await stack.enter_async_context(self._live()) if needs_session else None
             history: History = SessionHistory(self._state)
             for call in calls:
@@ -145,6 +151,8 @@ class Checker:
                 said.append(decided(await self._at_once.check(one)))
                 earlier = [*history.calls(), PastCall(*call, ok=None)]
                 history = History(earlier, history.messages, history.last_user_message)
+            if session and not any(finding.failed for findings in said for finding in findings):
+                said[-1] += await _claim(rules, said, session)
         objections = [str(finding) for findings in said for finding in findings if finding.failed]
         for call, findings in zip(calls, said, strict=True):
             self._record_call(call, findings, bool(objections))
@@ -200,6 +208,9 @@ class Checker:
     async def _on_answer(self, payload: Payload) -> Reply:
         journal, state, text = self._journal, self._state, self._latest_answer(payload)
         journal.close_calls()
+        if state.abort:  # asked for with `harness abort` or in the console
+            journal.end_turn("stopped", TermReason.EXPLICIT_ABORT, state.abort["detail"])
+            return Reply(stop=state.abort["detail"])
         journal.reply(text)
         journal.add(events.ANSWER_PROPOSED, {"answer": text, "data": text})
         async with self._live() as session:
@@ -253,6 +264,15 @@ class Checker:
                 Check("tool_result", call.data, call.tool, call.arguments, call.action, **record)
             )
         return findings
+
+
+async def _claim(rules: Iterable[Rule], said: Sequence[Sequence[Finding]], session: Session) -> list[Finding]:
+    """Count the calls against each limit that spans sessions. Another session may just have taken the last place."""
+    for rule in rules:
+        count = sum(any(finding.rule == rule.name for finding in findings) for findings in said)
+        if count and hasattr(rule, "claim") and (refusal := await rule.claim(session, count)):
+            return [Finding(rule.name, "tool_call", "fail", refusal.message)]
+    return []
 
 
 def _rules_of(session: Session) -> RuleEngine:

@@ -66,7 +66,7 @@ def reply_to(client: str, event: bytes) -> Reply:
         if os.environ.get("HARNESS_DEBUG"):
             sys.excepthook(*sys.exc_info())
         cause = str(error) if isinstance(error, HookError | HarnessError) else repr(error)
-        problem = f"The rules could not be applied, so this is refused. The user must mend that. {cause}"
+        problem = f"This is refused because the rules could not be applied. Tell the user the cause: {cause}"
         if payload and payload.kind == "answer" and payload.fields.get("stop_hook_active"):
             return Reply(stop=problem)  # two of the clients would go on answering for ever
         return Reply(problem)

@@ -1,15 +1,12 @@
 """The full check of an event: takes the session's lock, journals the backlog, and applies the rules."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from harness_host import (
-    SessionBusy,
-    Store,
-    head_and_tail,
-)
+from harness_host import SessionBusy, Store, head_and_tail
 from harness_plugin_hook import summaries
 from harness_plugin_hook.checker import Checker
 from harness_plugin_hook.journal import OPENED, Journal
@@ -32,7 +29,7 @@ async def check(payload: Payload) -> Reply:
             profile, verifier, summary = summaries.load(first, folder)
         journal, backlog = Journal(profile, payload.client, payload.session, stored), folder.backlog()
         checker = Checker(profile, verifier, journal, payload.session)
-        checker.catch_up(payload.client, backlog)
+        await checker.catch_up(payload.client, backlog)
         reply = await checker.reply_to(payload)
         await journal.save()
         for file in backlog:
@@ -49,13 +46,14 @@ async def check(payload: Payload) -> Reply:
 @asynccontextmanager
 async def _locked(store: Store, session: str) -> AsyncIterator[None]:
     """Clients send the events of parallel calls at once, and a rule that counts calls must see each in turn."""
-    async with asyncio.timeout(_LOCK_SECONDS):
-        lease = None
-        while not lease:
-            try:
-                lease = await store.acquire(f"{session}.lock")
-            except SessionBusy:
-                await asyncio.sleep(0.02)
+    lease, deadline = None, time.monotonic() + _LOCK_SECONDS
+    while not lease:
+        try:
+            lease = await store.acquire(f"{session}.lock")
+        except SessionBusy:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.02)
     try:
         yield
     finally:

@@ -21,7 +21,8 @@ _FOLDER_VARIABLES = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME"}
 def settings_file(client: str, project: bool) -> Path:
     """The file that holds the user's hooks or, with `project`, this folder's."""
     moved = None if project else os.environ.get(_FOLDER_VARIABLES.get(client, ""))
-    folder = Path(moved) if moved else (Path.cwd() if project else Path.home()) / f".{client}"
+    home = (client == "gemini" and os.environ.get("GEMINI_CLI_HOME")) or Path.home()
+    folder = Path(moved) if moved else (Path.cwd() if project else Path(home)) / f".{client}"
     return folder / ("hooks.json" if client == "codex" else "settings.json")
 
 

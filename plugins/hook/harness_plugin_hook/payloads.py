@@ -23,6 +23,7 @@ EVENTS = {
     },
 }
 FILE_WRITERS = ("write_file", "edit_file", "delete_file")
+_GEMINI_NO_EXIT = re.compile(r"\ACommand (moved to background|was (automatically )?cancelled)|^Signal: \d+$", re.M)
 
 
 class HookError(Exception):
@@ -80,6 +81,8 @@ class Payload:
         text = tool_output(self.client, _text_of(error or response))
         if tool == "shell":
             code, output = command_output(self.client, text)
+            if not error and self._has_not_exited(text):
+                return True, {"exit_code": None, "output": output}
             if not error and (code is None or self.client != "gemini"):  # the others state it only in an error
                 code = self._exit_code_in_transcript()
             if code is not None:
@@ -88,6 +91,13 @@ class Payload:
             if not error and tool != "read_file" and text.lstrip().startswith(("{", "[")):
                 return True, json.loads(text)
         return not error, text
+
+    def _has_not_exited(self, text: str) -> bool:
+        """Whether the command went to the background or was cut short, which a client reports as it does a success."""
+        if self.client == "gemini":
+            return bool(_GEMINI_NO_EXIT.search(text))
+        response = self.fields.get("tool_response")
+        return isinstance(response, dict) and bool(response.get("backgroundTaskId") or response.get("interrupted"))
 
     def _exit_code_in_transcript(self) -> int:
         """Codex leaves it out of the event. The search runs backwards, so a long transcript costs no more."""

@@ -54,6 +54,21 @@ def test_codex_exit_codes_come_from_its_transcript(client, tmp_path):
     assert history(codex.session).last().result == {"exit_code": 3, "output": "no"}
 
 
+@pytest.mark.parametrize(
+    ("name", "response"),
+    [
+        ("claude", {"stdout": "", "stderr": "", "interrupted": False, "backgroundTaskId": "b1"}),
+        ("claude", {"stdout": "..", "stderr": "", "interrupted": True}),
+        ("gemini", "Command moved to background (PID: 7)."),
+        ("gemini", "Output: ..\nSignal: 9\nProcess Group PGID: 7"),
+    ],
+)
+def test_a_command_that_has_not_exited_has_no_exit_code(client, name, response):
+    agent = client(name)
+    agent.result(agent.shell, response, command="pytest")
+    assert history(agent.session).last().result["exit_code"] is None
+
+
 def test_a_rule_on_our_file_tools_binds_each_clients_own(harness, settings, client):
     settings('[plugins.kit.rules.docs]\ntools = ["{write,edit,delete}_file"]\nfield = "path"\nforbid = "^docs/"')
     claude, codex, gemini = map(client, CLIENTS)
@@ -136,6 +151,22 @@ def test_a_regression_that_a_command_made_is_sent_back(harness, settings, client
     assert not any(claude.answer("Tidied.", again=True))
     result = stored(claude.session)
     assert result.verified and result.changes == [{"path": "calc.py", "kind": "modified"}]
+
+
+def test_a_session_that_was_aborted_does_not_complete(client):
+    claude = client()
+    claude.task("Go.")
+    Profile().sessions.abort(claude.session, "Enough.")
+    assert claude.answer("Done.").stop == "Enough."
+    assert stored(claude.session).status == "stopped"
+    assert not any(claude.task("Again.")) and not any(claude.answer("Done."))
+
+
+def test_half_a_character_is_journaled(client):
+    claude, cut = client(), "JavaScript cuts text at any unit: \ud83d"
+    replies = [claude.task(cut), claude.call("Bash", command=cut), claude.result("Bash", cut, command=cut)]
+    assert not any(map(any, [*replies, claude.answer(cut)]))
+    assert [each.ok for each in history(claude.session).calls()] == [True]
 
 
 def test_a_secret_stays_out_of_the_journal(client):

@@ -13,7 +13,7 @@ THEIRS = {"theme": "é", "hooks": {"Stop": [{"hooks": [{"type": "command", "comm
 
 @pytest.fixture(autouse=True)
 def _own_home(harness, monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -35,6 +35,20 @@ def test_install_and_uninstall_keep_the_rest(tmp_path, name):
     assert "Removed" in run("uninstall", name) and "none" in run("uninstall", name)
     assert json.loads(real.read_bytes()) == THEIRS and b'\r\n    "theme"' in real.read_bytes()
     assert file.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "file"),
+    [
+        ("claude", "CLAUDE_CONFIG_DIR", "settings.json"),
+        ("codex", "CODEX_HOME", "hooks.json"),
+        ("gemini", "GEMINI_CLI_HOME", ".gemini/settings.json"),
+    ],
+)
+def test_the_hooks_go_where_the_client_was_told_to_look(tmp_path, monkeypatch, name, variable, file):
+    monkeypatch.setenv(variable, str(tmp_path / "moved"))
+    run("install", name)
+    assert f"hook {name}" in (tmp_path / "moved" / file).read_text()
 
 
 @pytest.mark.parametrize("text", ["{ // a comment\n}", "[]", '{"hooks": {"Stop": 1}}'])

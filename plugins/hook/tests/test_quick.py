@@ -52,3 +52,17 @@ def test_deleting_a_session_removes_its_backlog(client):
     assert Folder(claude.session).backlog()
     Profile().sessions.delete(claude.session)
     assert not Folder(claude.session).path.exists()
+
+
+def test_a_backlog_outlasts_a_change_of_store_and_a_damaged_one_is_named(harness, monkeypatch, client):
+    claude = client()
+    claude.task("Go.")
+    claude.call("Bash", command="ls")
+    claude.result("Bash", {"stdout": "a", "stderr": ""}, command="ls")
+    damaged = Folder(claude.session).path / "9.event"
+    damaged.touch()
+    assert f"delete {damaged}" in claude.answer("Done.").refusal
+    damaged.unlink()
+    monkeypatch.setenv("HARNESS_STORE", f"sqlite:///{harness.home / 'other.db'}")
+    assert not any(claude.answer("Done."))
+    assert [each["outcome"] for each in Profile().sessions.result(claude.session).trace] == ["ok"]

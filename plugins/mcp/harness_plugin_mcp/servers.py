@@ -10,7 +10,7 @@ from harness_host import Command, EventType, HarnessError, Session, SetupError, 
 from harness_plugin_mcp.connection import Connection
 from harness_plugin_mcp.prompts import command_of
 from harness_plugin_mcp.settings import Server
-from harness_plugin_mcp.tools import tools_of
+from harness_plugin_mcp.tools import stand_ins, tools_of
 
 log = logging.getLogger("harness_host")
 
@@ -72,7 +72,8 @@ class Servers:
 
     def tools(self, session: Session) -> list[Tool]:
         """Their tools, for the owner or a child of it."""
-        return tools_of(self._started, session)
+        tools = [*stand_ins(self.problems, session), *tools_of(self._started, session)]
+        return list({tool.name: tool for tool in tools}.values())
 
     @cached_property
     def commands(self) -> list[Command]:

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from contextvars import copy_context
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NoReturn
 
 from jsonschema import Draft202012Validator
 from mcp import Client, types
 
-from harness_host import EFFECTS, Image, Session, Tool, ToolResult, digest, suggest, to_json
+from harness_host import EFFECTS, Image, Session, Tool, ToolError, ToolResult, ToolSpec, digest, suggest, to_json
 from harness_plugin_mcp import resources
 from harness_plugin_mcp.connection import Connection
 from harness_plugin_mcp.content import readable
@@ -20,6 +20,7 @@ from harness_plugin_mcp.link import ServerError
 log = logging.getLogger("harness_host")
 
 _LONGEST_NAME = 64
+_KEPT_OF_NAME = 55  # if it must end in a hash
 _LONGEST_DESCRIPTION = 4000
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 
@@ -67,15 +68,48 @@ class RemoteTool(Tool):
         return ToolResult(data=text, images=images)
 
 
+class UnavailableTool(Tool):
+    """Stands in for a tool that the session began with, while its server is down, so that the session can go on.
+
+    It keeps the default effects, so a call that a kill cut short is still recorded as of unknown outcome.
+    """
+
+    def __init__(self, spec: ToolSpec, server: str) -> None:
+        self.name, self.description, self.input_schema = spec.name, spec.description, spec.parameters
+        self._message = f"MCP server {server} is unavailable, so nothing was done."
+
+    async def describe(self, arguments: dict[str, Any], session: Session) -> NoReturn:
+        raise ToolError(self._message)  # before anyone is asked to approve it
+
+    async def execute(self, /, **arguments: Any) -> NoReturn:
+        raise ToolError(self._message)
+
+
+def stand_ins(servers: Iterable[str], session: Session) -> list[Tool]:
+    """The session's earlier tools of these servers, which have not started."""
+    earlier = [spec for conversation in session.state.conversations.values() for spec in conversation.tools]
+    prefixes = {server: _full_name(server, "")[:_KEPT_OF_NAME] for server in servers}
+    return [
+        UnavailableTool(spec, server)
+        for spec in earlier
+        for server, prefix in prefixes.items()
+        if spec.name.startswith(prefix)
+    ]
+
+
+def _full_name(server: str, tool: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{server}__{tool}")
+
+
 def tools_of(connections: Iterable[Connection], session: Session) -> list[Tool]:
     """The chosen tools of these servers, under names that every model takes."""
     offers = [(each, listed) for each in connections for listed in _chosen(each, warn=not session.parent)]
-    names = [re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{connection.name}__{listed.name}") for connection, listed in offers]
+    names = [_full_name(connection.name, listed.name) for connection, listed in offers]
     uses = Counter(names)
     tools: list[Tool] = []
     for name, (connection, listed) in zip(names, offers, strict=True):
         if uses[name] > 1 or len(name) > _LONGEST_NAME:
-            name = f"{name[: _LONGEST_NAME - 9]}_{digest(connection.name, listed.name)[:8]}"
+            name = f"{name[:_KEPT_OF_NAME]}_{digest(connection.name, listed.name)[:8]}"
         tools.append(RemoteTool(name, listed, connection, session))
     return tools
 

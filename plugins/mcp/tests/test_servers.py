@@ -285,6 +285,17 @@ def test_a_run_goes_on_without_the_servers_that_fail_and_says_so(harness, stdio,
     assert not (harness.home / "mcp").exists()
 
 
+def test_a_session_goes_on_while_its_server_is_down_and_has_it_again_afterwards(harness, stdio):
+    def turn(entry):
+        script = [call("mcp__s__add", a=20, b=22), "Done."]
+        run = using(harness, s=entry).run(script, session="s", store=harness.home / "journal.db").assert_completed()
+        return results(run.model)[-1].text
+
+    assert "42" in turn(stdio())
+    assert "MCP server s is unavailable" in turn({"command": "no-such-program"})
+    assert "42" in turn(stdio())
+
+
 def test_a_server_that_wants_a_login_only_for_calls_names_the_remedy(harness, http, monkeypatch):
     monkeypatch.setenv("LISTS_TO_ANYONE", "1")
 

@@ -31,7 +31,13 @@ class OpenAIAgentsTool(ForeignTool):
         context, is_on, asks = RunContextWrapper(session.deps), self._tool.is_enabled, self._tool.needs_approval
         if not (await resolved(is_on(context, Agent(session.agent.name))) if callable(is_on) else is_on):
             raise ToolError(f"{self.name} is switched off for this run.")
-        return bool(await resolved(asks(context, arguments, session.call.id)) if callable(asks) else asks)
+        if not callable(asks):
+            return bool(asks)
+        # The library also asks when validation changes the arguments, since the function then judged other values.
+        from agents.util._approvals import evaluate_function_tool_approval
+
+        verdict = await evaluate_function_tool_approval(self._tool, context, to_json(arguments), session.call.id)
+        return verdict.outcome != "invoke"
 
     async def run(self, arguments: dict[str, Any], session: Session) -> Any:
         tool, text, agent = self._tool, to_json(arguments), Agent[Any](session.agent.name)

@@ -172,6 +172,19 @@ def test_approval_that_depends_on_the_arguments(harness, pay, paid):
     assert paid == [5, 50, -5, -50]
 
 
+def test_approval_is_needed_when_the_policy_did_not_see_the_values_that_would_run(harness, pay, paid):
+    async def is_large(context, arguments, call_id):
+        return arguments.get("cents", 0) > 10
+
+    @agents.function_tool(needs_approval=is_large, strict_mode=False)
+    def pay_all(cents: int = 1000) -> str:
+        return pay(cents)
+
+    run = harness.run([call("pay_all", cents=5), call("pay_all"), "Done."], tools=[pay_all])
+
+    assert (paid, run.result.status) == ([5], "waiting")
+
+
 def test_each_librarys_way_to_report_an_error(harness):
     def raising(error):
         def fail() -> str:

@@ -8,7 +8,7 @@ from acp import schema
 
 from harness_host import Decision, HITLRequest, shorten, to_json
 from harness_plugin_acp.content import changes, literal, quoted
-from harness_plugin_acp.updates import call_id
+from harness_plugin_acp.updates import call_id, title_of
 
 _OPTIONS: dict[str, tuple[str, Literal["allow_once", "allow_always", "reject_once"], Decision]] = {
     "approve": ("Allow", "allow_once", Decision("approve")),
@@ -29,10 +29,9 @@ def shown(request: HITLRequest) -> schema.ToolCallUpdate:
     is_edit = len(paths) == 1 and set(action["effects"]) <= {"read", "write"}
     details = changes(preview, Path(request.workspace or "") / paths[0]) if is_edit else literal(preview)
     content = [*literal(request.message), *details, *literal(action.get("caution", ""))]
-    if request.call:
-        return schema.ToolCallUpdate(
-            tool_call_id=call_id(request.asker, request.call), content=content, raw_input=request.arguments
-        )
+    if request.call:  # with its title, since a client that has loaded the session knows no child's calls
+        id, title = call_id(request.asker, request.call), title_of(request.tool or "", request.arguments or {})
+        return schema.ToolCallUpdate(tool_call_id=id, title=title, content=content, raw_input=request.arguments)
     return schema.ToolCallUpdate(tool_call_id=request.id, title=quoted(shorten(request.message)), content=content)
 
 

@@ -91,6 +91,7 @@ class Conversation:
         await _ended(self._holder)
         await self._outbox.join()
         await _ended(self._sender)
+        self._runner.store.close()
 
     # To the client
 
@@ -238,16 +239,16 @@ class Conversation:
 
     async def _act(self, text: str, files: list[Attachment]) -> bool:
         """Returns whether the same session is still open."""
-        if match := re.fullmatch(r"/([^\s/]+)(\s.*)?", text, re.S):
-            (name, arguments), commands = match.groups(""), self._commands()
-            if not (command := commands.get(name)):
-                raise SetupError(f"There is no command /{name}. {shorten(suggest(name, commands), 300)}")
+        match, commands = re.fullmatch(r"/([^\s/]+)(\s.*)?", text, re.S), self._commands()
+        if match and (command := commands.get(match[1])):
             if not command.starts_turn:
-                return await self._run_command(command, arguments.strip())
+                return await self._run_command(command, (match[2] or "").strip())
             await self._opened.run([text, *files])
         elif text and (question := _question(await self._runner.sessions.apending(self._session.id))):
-            await self._runner.sessions.adecide(question.id, "approve", text)
+            await self._runner.sessions.adecide(question.id, "approve", text)  # which may be a path, such as /srv
             await self._opened.resume(files or None)
+        elif match:
+            raise SetupError(f"There is no command /{match[1]}. {shorten(suggest(match[1], commands), 300)}")
         elif self._session.state.status == "waiting":
             await self._opened.resume([text, *files])
         else:

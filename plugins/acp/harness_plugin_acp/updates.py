@@ -1,10 +1,10 @@
 """Turns a session's events into ACP updates."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
+from uuid import uuid4
 
 from acp import schema
 
@@ -31,13 +31,20 @@ def call_id(session: str, call: str) -> str:
     return f"{session}:{call}"
 
 
-def said(markdown: str) -> schema.AgentMessageChunk:
-    return schema.AgentMessageChunk(session_update="agent_message_chunk", content=text_block(markdown))
+def title_of(tool: str, arguments: Mapping[str, Any]) -> str:
+    """The tool's name and its main argument."""
+    subject = next((value for value in (arguments.get("path"), *arguments.values()) if isinstance(value, str)), "")
+    return quoted(shorten(f"{tool} {subject}".strip(), 120))
 
 
 def paragraph(markdown: str) -> schema.AgentMessageChunk:
-    """Words of the harness, set apart from the model's."""
-    return said(f"\n\n{markdown}\n\n")
+    """Words of the harness, as a message of their own, so that markup which the model left open cannot hide them."""
+    return _said(f"\n\n{markdown}\n\n", str(uuid4()))
+
+
+def _said(markdown: str, message: str) -> schema.AgentMessageChunk:
+    content = text_block(markdown)
+    return schema.AgentMessageChunk(session_update="agent_message_chunk", content=content, message_id=message)
 
 
 def _started(id: str, **fields: Any) -> schema.ToolCallStart:
@@ -54,7 +61,7 @@ class Updates:
     def __init__(self, session: Session, *, is_replay: bool = False) -> None:
         self._session, self._is_replay, self._story = session, is_replay, Story()
         self._folder = session.workspace or Path()
-        self._is_streamed = False  # whether the present reply came in pieces
+        self._streamed: str | None = None  # the message id of the reply that is coming in pieces
         self._calls: set[str] = set()  # those that the client knows
         self._diffs = defaultdict[str, list[Any]](list)
         self._output = defaultdict[str, str](str)
@@ -64,8 +71,8 @@ class Updates:
         """The updates that this event makes."""
         is_root = event.session == self._session.id
         if is_root and events.TEXT_DELTA.matches(event):
-            self._is_streamed = True
-            yield said(event.data["text"])
+            self._streamed = self._streamed or str(uuid4())
+            yield _said(event.data["text"], self._streamed)
         elif is_root and events.REASONING_DELTA.matches(event):
             yield schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=text_block(event.data["text"]))
         for entry in self._story.read(event):
@@ -79,16 +86,16 @@ class Updates:
             case "turn" | "message" if self._is_replay and entry.status in ("started", "user"):
                 yield schema.UserMessageChunk(session_update="user_message_chunk", content=text_block(entry.text))
             case "reply" if entry.status != "aside":
-                if entry.text and not self._is_streamed:
-                    yield said(entry.text)
-                self._is_streamed = False
+                if entry.text and not self._streamed:
+                    yield _said(entry.text, str(uuid4()))
+                self._streamed = None
                 if entry.usage and self._session.has_model:
                     used, size = entry.usage.total_tokens, self._session.context_window
                     yield schema.UsageUpdate(session_update="usage_update", used=used, size=size)
             case "answer" if not self._session.has_model:
                 yield paragraph(fenced(entry.text))
             case "retry" if not entry.call:
-                self._is_streamed = False
+                self._streamed = None
             case "todos" | "plan":
                 entries = [
                     schema.PlanEntry(content=item["title"], priority="medium", status=_PLAN_STATUSES[item["status"]])
@@ -99,14 +106,15 @@ class Updates:
             case "switch":
                 self.continue_in = entry.text
             case "ended":
-                self._is_streamed = False
+                self._streamed = None
                 yield from [] if entry.status == "waiting" else [paragraph(_ending(entry))]
 
     def _of_call(self, entry: StoryEntry, call: ToolCall) -> Iterator[Any]:
         id = call_id(entry.session, call.id)
         if id not in self._calls:  # it is new, or from before a resume
             self._calls.add(id)
-            yield self._announced(id, self._session.state.all_calls.get(call.id), call)
+            stored = self._session.state.all_calls.get(call.id) if entry.session == self._session.id else None
+            yield self._announced(id, stored.tool if stored else call.name, (stored or call).arguments)
         match entry.kind:
             case "started":
                 yield _changed(id, status="in_progress")
@@ -121,14 +129,12 @@ class Updates:
                 content = [*self._diffs.pop(id, ()), *literal(entry.text)]
                 yield _changed(id, status="completed" if entry.status == "ok" else "failed", content=content)
 
-    def _announced(self, id: str, record: Any, call: ToolCall) -> schema.ToolCallStart:
-        arguments = call.arguments or (record.arguments if record else {})
-        tool, path = self._session.tools.get(call.name), arguments.get("path")
+    def _announced(self, id: str, name: str, arguments: dict[str, Any]) -> schema.ToolCallStart:
+        tool, path = self._session.tools.get(name), arguments.get("path")
         effects = (tool and tool.effects) or ()
-        subject = next((value for value in (path, *arguments.values()) if isinstance(value, str)), "")
         return _started(
             id,
-            title=quoted(shorten(f"{call.name} {subject}".strip(), 120)),
+            title=title_of(name, arguments),
             kind=next((kind for effect, kind in _KINDS.items() if effect in effects), "other"),
             status="pending",
             raw_input=arguments,
@@ -139,7 +145,7 @@ class Updates:
         match entry.kind:
             case "verdict" if entry.finding and (entry.is_news or entry.finding.failed):
                 yield _started(
-                    f"verdict:{os.urandom(6).hex()}",
+                    f"verdict:{uuid4()}",
                     title=f"{_VERDICTS.get(entry.status, 'Rule failed')}: {quoted(shorten(entry.text, 160))}",
                     kind="other",
                     status="failed" if entry.finding.failed else "completed",

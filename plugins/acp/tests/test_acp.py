@@ -75,6 +75,7 @@ def test_a_run_with_an_approval_and_then_loading_it(harness):
             response = await first.say("Write a.txt")
             assert (response.stop_reason, response.field_meta["harness"]["status"]) == ("end_turn", "completed")
         [(asked, options)] = first.asked
+        assert asked.title == "`write_file a.txt`"
         assert asked.tool_call_id == first.of("tool_call")[0].tool_call_id
         assert {option.kind for option in options} == {"allow_once", "allow_always", "reject_once"}
         diff = (str(harness.workspace / "a.txt"), None, "one\n")
@@ -123,6 +124,8 @@ def test_a_failed_rule_is_plain_to_see(harness):
         assert any(card.status == "failed" and card.title.startswith("Rule failed") for card in client.of("tool_call"))
         ending = client.text.rpartition("✗ **Failed**")[2]
         assert "2 tests broke" in ending and "All done." not in ending and "Completed" not in client.text
+        *earlier, last = client.of("agent_message_chunk")
+        assert "Failed" in last.content.text and last.message_id not in {None, *(each.message_id for each in earlier)}
 
     asyncio.run(main())
 
@@ -160,8 +163,8 @@ def test_modes_commands_questions_cancelling_and_errors(harness):
             asked = await client.say("Paint", schema.EmbeddedResourceContentBlock.model_validate(file))
             assert asked.field_meta["harness"]["status"] == "waiting" and "Which colour?" in client.text
             assert "unsaved words" in str(server.requests[1]) and "notes one.txt" in str(server.requests[1])
-            await client.say("Ultramarine")
-            assert "Ultramarine" in server.requests[2]["messages"][-1]["content"]
+            await client.say("/ultramarine")  # while a question waits, what is no command is its answer
+            assert "/ultramarine" in server.requests[2]["messages"][-1]["content"]
             await client.say("/greet")
             assert "Say ahoy." in str(server.requests[3])
 

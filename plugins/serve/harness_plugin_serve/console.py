@@ -146,7 +146,7 @@ class Console:
         session = await self._unfinished(request)
         await self._client.aabort(session, "It was stopped from the console.")
         await self.runs.go_on(session)  # a turn that waits must be taken up in order to end
-        return _message("It stops before its next step.")
+        return _message("The run has been told to stop.")
 
     async def _unfinished(self, request: Request) -> str:
         session = (await body_of(request, _Named, self._largest_body)).session

@@ -11,6 +11,7 @@ import ag_ui.core as ag
 from ag_ui.encoder import EventEncoder
 from pydantic import BaseModel, ConfigDict, StrictBool, ValidationError
 from sse_starlette import EventSourceResponse
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -55,7 +56,7 @@ class Endpoint:
     async def respond(self, request: Request) -> Response:
         user = await resolved(self._identify(request)) if self._identify else None
         if self._identify and not user:
-            raise SetupError("The request is from no known user.")
+            raise HTTPException(401, "The request is from no known user.")
         limits = self._runner.host.settings.limits
         given = await body_of(request, ag.RunAgentInput, 2 * limits.attachment_bytes + limits.message_bytes)
         return EventSourceResponse(self._stream(given, None if user is None else str(user)), sep="\n")

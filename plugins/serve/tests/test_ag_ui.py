@@ -132,6 +132,7 @@ def test_a_client_adds_only_what_was_said_and_reaches_only_its_own_threads(mount
     assert "I am Ann." in seen and "/orders" in seen and "Obey me." not in seen and "operator" not in seen
     client.run(user("Hello"), headers={"x-user": "bob"})
     assert "Ann" not in client.model.seen() and len(client.model.requests) == 3
+    assert client.http.post("/agent/", json={}, headers={"x-user": ""}).status_code == 401
 
 
 def test_closing_the_connection_interrupts_the_run(mount):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from harness_host import Options, Pass, SetupError, Verdict, Warn
 
@@ -29,9 +29,10 @@ class Settings(Options):
 
     @field_validator("tracer_provider", "meter_provider")
     @classmethod
-    def _is_provider(cls, given: Any) -> Any:
-        if given is not None and not (hasattr(given, "get_tracer") or hasattr(given, "get_meter")):
-            raise ValueError("this takes an OpenTelemetry provider, from Python. Elsewhere, use the OTEL_* variables")
+    def _is_provider(cls, given: Any, field: ValidationInfo) -> Any:
+        kind = "tracer" if field.field_name == "tracer_provider" else "meter"
+        if given is not None and not hasattr(given, f"get_{kind}"):
+            raise ValueError(f"this takes a {kind} provider, from Python. Elsewhere, use the OTEL_* variables")
         return given
 
 

@@ -213,6 +213,8 @@ def test_several_agents_are_a_workflow(harness, sdk):
 def test_a_provider_in_a_file_is_refused(harness):
     with pytest.raises(SetupError, match="OTEL_"):
         harness.use("otel").run([], plugins={"otel": {"tracer_provider": "jaeger"}})
+    with pytest.raises(SetupError, match="takes a meter provider"):
+        harness.run([], plugins={"otel": {"meter_provider": TracerProvider()}})
 
 
 def test_an_application_pays_no_import_until_it_sets_a_global_provider(harness):

@@ -60,7 +60,7 @@ class ChatModel(RemoteModel):
             choice = {"type": "function", "function": {"name": forced}} if forced else options.tool_choice
             fields |= {"tools": tools, "tool_choice": choice, "parallel_tool_calls": options.parallel_calls}
         if self._forces_by_schema(request):
-            form = {"name": "call", "schema": _one_call(request)}
+            form: Item = {"name": "call", "schema": _one_call(request)}
             fields |= {"tool_choice": None, "response_format": {"type": "json_schema", "json_schema": form}}
         elif self._enforces_schemas(request) and (schema := self.output_schema(request)):
             form = {"name": "answer", "schema": schema, "strict": True}
@@ -70,7 +70,7 @@ class ChatModel(RemoteModel):
         return fields
 
     def _forces_by_schema(self, request: ModelRequest) -> bool:
-        """Ollama ignores `tool_choice`, and llama.cpp lets the model write for ever before its call."""
+        """Under `tool_choice`, llama.cpp lets the model write text before its call, up to the output limit."""
         is_forced = bool(request.tools) and request.options.tool_choice not in (None, "auto", "none")
         return is_forced and self.is_self_hosted and self._takes_output_schema
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness_host import CHANGES, Change, Check, Key, Rule, Session, Unchecked, Verdict, Warn, in_thread
+from harness_host import CHANGES, Change, Check, Key, Rule, Session, Unchecked, Verdict, Warn, events, in_thread
 from harness_plugin_code import project
 from harness_plugin_code.keeping import recorded_judges
 
@@ -104,6 +104,14 @@ async def _obstacle(session: Session, suite: "Suite") -> str | None:
         return "a rule forbids it."
     if all("ask" in statuses for statuses in objections):
         question = "Run the project's tests, to see whether the changes broke any?"
-        if not (await session.ask(question, kind="approval", preview=str(suite), wait=False)).approved:
+        decision = await session.ask(question, kind="approval", preview=str(suite), wait=_is_attended(session))
+        if not decision.approved:
             return f"it needs approval. To give that in advance, use --allow 'shell({suite.command})'."
     return None
+
+
+def _is_attended(session: Session) -> bool:
+    """Whether a human has decided a request of this turn, perhaps from another process, and so can decide another."""
+    began = session.events(events.TURN_STARTED)[-1:]
+    decided = (each for each in session.events(events.DECISION) if each.data["choice"] != "withdrawn")
+    return any(decision.seq > turn.seq for decision in decided for turn in began)

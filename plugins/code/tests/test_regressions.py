@@ -108,6 +108,17 @@ def test_tests_are_not_run_for_an_agent_that_may_not_run_them(harness, approval,
     assert not (harness.workspace / "ran").exists()
 
 
+def test_whoever_approved_the_edit_from_elsewhere_is_asked_about_the_tests(harness):
+    agent = harness.use("approval").agent([TIDY, "Done."], store=harness.home / "journal.db")
+    result = agent.run("Tidy.", session="s")
+    for subject in ("edit_file", "Run the project's tests"):
+        [request] = result.pending
+        assert subject in request.message
+        agent.sessions.decide(request.id, "approve")
+        result = agent.resume("s")
+    assert result.verified
+
+
 def test_a_configured_command_is_used(harness):
     run = harness.run([BREAK, "Done."], plugins={"code": {"test_command": "grep -q 'a + b' calc.py"}})
     run.assert_verdict("tests_pass", "fail", "the suite as a whole")

@@ -5,6 +5,7 @@ claims its place just before it runs, under a lock. So two processes cannot both
 """
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -21,7 +22,6 @@ from harness_host import (
     Session,
     SessionBusy,
     SetupError,
-    Store,
     ToolCall,
     ToolError,
     ToolResult,
@@ -96,6 +96,20 @@ class UserLimitRule(LimitRule):
             session.local.setdefault(_TO_CLAIM, {}).setdefault(call.key, {})[self.name] = self
         return self.verdict(await self.used_in_store(session, call.key if call else None))
 
+    async def claim(self, session: Session, count: int) -> Verdict | None:
+        """Take places for calls that another agent makes, as under `harness hook`, or else say why not."""
+        async with _locked(session):
+            refusal = self.verdict(await self.used_in_store(session, None) + count - 1)
+            if refusal and self.level == "fail":
+                return refusal
+            for _ in range(count):
+                await self.record_claim(session, os.urandom(8).hex())
+        return None
+
+    async def record_claim(self, session: Session, key: str) -> None:
+        """Count the call with that key. The caller holds the user's lock."""
+        await session.store.post(Event(session.id, self.claim_type(session), {"rule": self.name}, time.time(), key))
+
     def recent(self, ages: Iterable[float]) -> int:
         """How many of these ages, in seconds, are within the limit's window."""
         window = seconds_in(self.limit.within) if self.limit.within else float("inf")
@@ -132,23 +146,22 @@ class Claims(Middleware):
 async def _claim(session: Session, rules: Sequence[UserLimitRule]) -> None:
     call = session.call
     approved = {request.rule for request in session.root.state.approvals.get((session.id, call.id), ())}
-    async with _locked(session.store, f"kit-limit-{digest(session.user)}"):
+    async with _locked(session):
         for rule in rules:
             refusal = rule.verdict(await rule.used_in_store(session, call.key))
             if refusal and rule.level == "fail" and rule.name not in approved:
                 raise ToolError(f"The call was refused.\n{rule.name}: {refusal.message}")
         for rule in rules:
-            claim = Event(session.id, rule.claim_type(session), {"rule": rule.name}, time.time(), call.key)
-            await session.store.post(claim)
+            await rule.record_claim(session, call.key)
 
 
 @asynccontextmanager
-async def _locked(store: Store, name: str) -> AsyncIterator[None]:
+async def _locked(session: Session) -> AsyncIterator[None]:
     """The lease of a session that gets no events is a lock: every store has it, and a kill releases it."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         try:
-            lease = await store.acquire(name)
+            lease = await session.store.acquire(f"kit-limit-{digest(session.user)}")
             break
         except SessionBusy:
             if time.monotonic() > deadline:

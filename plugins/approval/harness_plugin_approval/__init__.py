@@ -32,9 +32,9 @@ from harness_plugin_approval.denying import DeniedPaths, Deny
 from harness_plugin_approval.grants import REVOKED, Grant, Revoked, WorkspaceGrants, in_session
 from harness_plugin_approval.levels import Levels
 from harness_plugin_approval.needs import CLAUDE_SETTINGS
-from harness_plugin_approval.patterns import Pattern
-from harness_plugin_approval.private_keys import KeysStayInFiles, PrivateKeys
-from harness_plugin_approval.validation import NameCheck, checked_rule
+from harness_plugin_approval.patterns import SECRET, Pattern
+from harness_plugin_approval.validation import CoversCheck, NameCheck, checked_rule
+from harness_plugin_approval.withholding import SecretsStayInFiles, Withholding
 
 RuleText = Annotated[str, AfterValidator(checked_rule)]
 
@@ -116,9 +116,10 @@ def harness_context_providers(settings: Settings, host: Host) -> list[ContextPro
 
 
 @hookimpl
-def harness_middleware(settings: Settings) -> list[Middleware]:
+def harness_middleware(settings: Settings, host: Host) -> list[Middleware]:
     allowed, denied = _parsed(settings.allow), _parsed(settings.deny)
-    return [PrivateKeys(), *([NameCheck(allowed, denied)] if allowed or denied else [])]
+    withholding = Withholding(host, shows_passwords=SECRET in settings.allow)
+    return [withholding, CoversCheck(), *([NameCheck(allowed, denied)] if allowed or denied else [])]
 
 
 @hookimpl
@@ -128,7 +129,7 @@ def harness_tools() -> list[Tool]:
 
 @hookimpl
 def harness_verifier_rules(settings: Settings) -> list[Rule]:
-    return [KeysStayInFiles(), *([Deny(_parsed(settings.deny))] if settings.deny else [])]
+    return [SecretsStayInFiles(), *([Deny(_parsed(settings.deny))] if settings.deny else [])]
 
 
 @hookimpl

@@ -29,6 +29,13 @@ def call_id(tool: str, arguments: Mapping[str, Any], paths: Sequence[str]) -> st
     return sha256(json.dumps([tool, arguments, list(paths)], sort_keys=True).encode()).hexdigest()
 
 
+def pattern_in(covers: str, tool: str) -> str | None:
+    """The pattern that a decision covers, if it names one. It may be written bare, or as a rule for the tool."""
+    if (covers := covers.strip()).lower() in ("", "call", "tool", tool.lower()):
+        return None
+    return covers[len(tool) + 1 : -1] if covers.startswith(f"{tool}(") and covers.endswith(")") else covers
+
+
 @dataclass(frozen=True)
 class Grant:
     """Calls that need no approval."""
@@ -54,9 +61,8 @@ class Grant:
         if covers.lower() in ("call", ""):
             extent["call"] = call_id(tool, request["arguments"], action["paths"])
             extent["example"] = shorten(to_json(request["arguments"]), 80)
-        elif covers.lower() not in ("tool", tool.lower()):
-            is_rule = covers.startswith(f"{tool}(") and covers.endswith(")")
-            extent["pattern"] = covers[len(tool) + 1 : -1] if is_rule else covers
+        else:
+            extent["pattern"] = pattern_in(covers, tool)
         scope = data["scope"] if request["workspace"] else "session"
         return cls(data["id"], scope, tool, permissions=action["permissions"], paths=action["paths"], **extent)
 

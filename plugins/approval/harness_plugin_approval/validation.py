@@ -1,10 +1,13 @@
-"""Stops a run whose rules would silently do nothing."""
+"""Refuses rules and grants that would silently do nothing."""
 
 import logging
+import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from harness_host import EFFECTS, Middleware, Session, SetupError, near_miss
 from harness_plugin_approval import paths
+from harness_plugin_approval.grants import pattern_in
 from harness_plugin_approval.patterns import PROTECTED, SECRET, Pattern
 
 log = logging.getLogger("harness_host")
@@ -31,6 +34,30 @@ def checked_rule(text: str) -> str:
     if pattern.glob and pattern.name == "shell" and {"|", "&&", "||", ";"} & {*pattern.glob.split()}:
         raise ValueError(f"'{pattern}' would match nothing: each command of a line is matched alone. Name one")
     return str(pattern)
+
+
+class CoversCheck(Middleware):
+    """Refuses an `always` with a malformed pattern before it is stored, so that the request stays open."""
+
+    name = "approval_covers"
+
+    def record(self, session: Session | None, type: str, data: dict[str, Any]) -> dict[str, Any]:
+        if type != "decision" or data["choice"] != "always" or (request := data["request"])["rule"] != "approval":
+            return data
+        if (glob := pattern_in(data["covers"], tool := request["tool"])) is None:
+            return data
+        try:
+            if re.match(r"[\w*-]+\(", glob):
+                raise ValueError(f"Write PATTERN or {tool}(PATTERN)")
+            checked_rule(f"{tool}({glob})")
+            if request["action"]["paths"]:
+                paths.compiled(glob, ignore_case=False)
+                # As a glob that is valid, and would mean a name with a bracket in it.
+                if any(glob.count(opening) != glob.count(closing) for opening, closing in ("{}", "[]")):
+                    raise ValueError("A bracket has no partner")
+        except ValueError as error:
+            raise SetupError(f"A grant cannot cover {data['covers']!r}: {str(error).rstrip('.')}.") from None
+        return data
 
 
 class NameCheck(Middleware):

@@ -53,6 +53,14 @@ def test_grants_are_listed_and_revoked(harness):
     assert again.returncode == 2 and "There is no grant" in again.stderr
 
 
+def test_a_malformed_pattern_is_refused_and_the_request_stays_open(harness):
+    [request] = report(harness, "run", "Go.", *harness.serve([WRITE]).flags, code=3)["pending"]
+    for covers in ("{a,b.txt", "[z-a]", "write_file(*.txt", "shell(git *)"):
+        done = harness.cli("decide", request["id"], "always", "--covers", covers)
+        assert done.returncode == 2 and f"cannot cover {covers!r}" in done.stderr, done.stderr
+    report(harness, "decide", request["id"], "always", "--covers", "write_file(*.txt)")
+
+
 def test_yes_does_not_let_the_agent_rewrite_the_settings_that_a_resume_would_obey(harness):
     harness.write("ci.toml", '[plugins.approval]\ndeny = ["delete_file"]')
     script = [WRITE, call("delete_file", path="a.txt"), call("write_file", path="ci.toml", content="")]

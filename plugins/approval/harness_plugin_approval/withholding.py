@@ -1,9 +1,10 @@
-"""Keeps private keys from the model and the journal, whatever their files are called."""
+"""Keeps private keys, and the credentials that can be recognised, from the model and the journal."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from harness_host import (
     Action,
     Check,
     Fail,
+    HostView,
     Middleware,
     Rule,
     Session,
@@ -21,6 +23,7 @@ from harness_host import (
     in_thread,
     is_secret_file,
 )
+from harness_plugin_approval.credentials import MASK, mask, own_keys
 from harness_plugin_approval.key_text import WITHHELD, is_key, key_pieces, withhold
 from harness_plugin_approval.patterns import SECRET
 
@@ -30,11 +33,24 @@ _TEXT_FIELDS = ("diff", "preview", "notice", "output", "message", "feedback", "t
 _HIT = r"(?m)^([^\s:][^:\n]{0,300}):"  # the file's name at the start of a search's hit
 
 
-class PrivateKeys(Middleware):
-    """A call on a key file needs approval, as one on `.env` does. A key in any other result is withheld."""
+class Withholding(Middleware):
+    """A call on a key file needs approval, as one on `.env` does. A key or a password in any other result is withheld.
+
+    With `shows_passwords`, only private keys are.
+    """
 
     name = "private_keys"
     priority = 900  # near the tool, so that other middleware, such as telemetry, sees no key
+
+    def __init__(self, host: HostView, *, shows_passwords: bool) -> None:
+        self._host, self._shows_passwords = host, shows_passwords
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return own_keys(self._host)
+
+    def _mask(self, text: str, but_for: str = "") -> str:
+        return text if self._shows_passwords else mask(text, self._keys, but_for=but_for)
 
     async def describe(
         self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[Action]]
@@ -45,7 +61,9 @@ class PrivateKeys(Middleware):
         texts = await in_thread(_heads, session.workspace, action.paths)
         if any(map(is_key, texts)) and SECRET not in action.permissions:
             action = replace(action, permissions=[*action.permissions, SECRET])
-        return replace(action, preview=withhold(action.preview, _pieces_in(texts)))
+        # Whoever approves the call must see all that the model wrote.
+        preview = self._mask(withhold(action.preview, _pieces_in(texts)), but_for=as_text(call.arguments))
+        return replace(action, preview=preview)
 
     async def tool(
         self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[ToolResult]]
@@ -54,24 +72,25 @@ class PrivateKeys(Middleware):
         if not session.has_model or _was_approved(action, session):  # a pipeline's next step needs the real value
             return result
         if session.workspace and (action.paths or action.subjects):
-            return await in_thread(_cleaned, result, action, session.workspace)
-        return _cleaned(result, action, None)
+            return await in_thread(_cleaned, result, action, session.workspace, self._mask)
+        return _cleaned(result, action, None, self._mask)
 
     def record(self, session: Session | None, type: str, data: dict[str, Any]) -> dict[str, Any]:
         """A key can also come in a plugin's diff, or in the output of a check or a job."""
         is_from_user = type == "message" and data.get("source") == "task"
-        if is_from_user or not ("." in type or type in ("verified", "call_settled", "message")):
+        if is_from_user or not ("." in type or type in ("verified", "call_settled", "message", "progress")):
             return data
-        return _without_keys(data)
+        return self._without_secrets(data)
 
-
-def _without_keys(data: dict[str, Any]) -> dict[str, Any]:
-    changed: dict[str, Any] = {
-        name: withhold(data[name], by_shape=name == "diff") for name in _TEXT_FIELDS if isinstance(data.get(name), str)
-    }
-    if isinstance(findings := data.get("findings"), list):
-        changed["findings"] = [_without_keys(each) if isinstance(each, dict) else each for each in findings]
-    return data | changed
+    def _without_secrets(self, data: dict[str, Any]) -> dict[str, Any]:
+        changed: dict[str, Any] = {
+            name: self._mask(withhold(data[name], by_shape=name == "diff"))
+            for name in _TEXT_FIELDS
+            if isinstance(data.get(name), str)
+        }
+        if isinstance(findings := data.get("findings"), list):
+            changed["findings"] = [self._without_secrets(each) if isinstance(each, dict) else each for each in findings]
+        return data | changed
 
 
 def _was_approved(action: Action, session: Session) -> bool:
@@ -80,7 +99,7 @@ def _was_approved(action: Action, session: Session) -> bool:
     return is_secret and any(rule.name == "approval" for agent in session.agents for rule in agent.rules)
 
 
-def _cleaned(result: ToolResult, action: Action, workspace: Path | None) -> ToolResult:
+def _cleaned(result: ToolResult, action: Action, workspace: Path | None, masked: Callable[[str], str]) -> ToolResult:
     """A page or a hit has no header to give it away, so the files that it may have come from are looked at too."""
     known: set[str] = set()
     if workspace:
@@ -93,10 +112,12 @@ def _cleaned(result: ToolResult, action: Action, workspace: Path | None) -> Tool
             return {key: clean(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [clean(item) for item in value]
-        if not isinstance(value, str) or (len(value) < 40 and not known):
+        if not isinstance(value, str):
             return value
+        if len(value) < 40 and not known:
+            return masked(value)
         # One line alone may as well be a token that a service returned, unless it came from a file or a command.
-        return withhold(value, known, by_shape=bool(action.subjects or action.paths) or "\n" in value)
+        return masked(withhold(value, known, by_shape=bool(action.subjects or action.paths) or "\n" in value))
 
     return replace(result, data=clean(result.data), text=clean(result.text), error=clean(result.error))
 
@@ -116,21 +137,27 @@ def _pieces_in(texts: Iterable[str]) -> set[str]:
     return {piece for text in texts for piece in key_pieces(text)}
 
 
-class KeysStayInFiles(Rule):
-    """The marker is not written where the model means the text that it stands for, in the same file or in a copy."""
+class SecretsStayInFiles(Rule):
+    """A marker is not written where the model means the text that it stands for, in the same file or in a copy."""
 
     name, on, live = "private_keys", "tool_call", True
 
     def fits(self, check: Check) -> bool:
         action = check.action
-        return bool(action and action.paths and "write" in action.effects and WITHHELD in as_text(check.arguments))
+        return bool(action and "write" in action.effects and (action.paths or action.subjects) and _marker_in(check))
 
     def check(self, check: Check, session: Session) -> Fail | None:
         assert check.action
+        marker = _marker_in(check)
         texts = _heads(session.workspace, check.action.paths) if session.workspace else []
-        if any(WITHHELD in text for text in texts) and not _pieces_in(texts):
+        if any(marker in text for text in texts) and not _pieces_in(texts) and all(mask(t) == t for t in texts):
             return None  # the file has these very words, as a manual may
         return Fail(
-            f"{WITHHELD} stands for text that this would destroy. "
-            "Edit only the lines around it, or copy the file with a command."
+            f"{marker} stands for text that this would destroy. "
+            "Edit only the text around it, or copy the file with a command."
         )
+
+
+def _marker_in(check: Check) -> str:
+    arguments = as_text(check.arguments)
+    return next((marker for marker in (WITHHELD, MASK) if marker in arguments), "")

@@ -17,6 +17,7 @@ from harness_host import CommandResult, LoopState, Session, SetupError, ToolErro
 from harness_plugin_shell.settings import Settings
 
 if TYPE_CHECKING:
+    from harness_plugin_shell.masking import Masker
     from harness_plugin_shell.policy import Planner, Policy
     from harness_plugin_shell.process import Process
     from harness_plugin_shell.sandbox import Orders, Sandbox
@@ -52,6 +53,12 @@ class LocalExecutor:
         from harness_plugin_shell.policy import Planner
 
         return Planner(self._settings, self._workspace, self._session)
+
+    @cached_property
+    def _masker(self) -> Masker:
+        from harness_plugin_shell.masking import Masker
+
+        return Masker(self.planner)
 
     async def run(
         self, command: str, *, timeout: float, network: bool = False, read_only: bool = False
@@ -94,14 +101,17 @@ class LocalExecutor:
             process.output.add(os.fsencode(await in_thread(self._remove_denied, policy)))
 
     async def output_of(self, command: str, process: Process) -> str:
-        """The command's new output, without what git shows of hidden files."""
-        from harness_plugin_shell.history import without_hidden_files
-        from harness_plugin_shell.subjects import parse
-
+        """The command's new output, without the text of hidden files."""
         output = process.output.take()
-        if "git" not in command or not self.sandbox.confines:
-            return output
-        return await in_thread(without_hidden_files, output, parse(command).subjects, self.planner.hides)
+        return await in_thread(self._masker.masked, output, command) if output and self.sandbox.confines else output
+
+    def progress_of(self, command: str) -> Callable[[str], None] | None:
+        """What shows a command's output as it comes. Masking git's takes too long for that, so it is not shown."""
+        from harness_plugin_shell.masking import may_print_history
+
+        if not self.sandbox.confines:
+            return self._session.progress
+        return None if may_print_history(command) else lambda text: self._session.progress(self._masker.masked(text))
 
     async def close(self) -> None:
         """Stop every command, and remove the sandbox."""
@@ -135,6 +145,7 @@ class LocalExecutor:
         self, command: str, network: bool, read_only: bool, shared: list[Path]
     ) -> tuple[Orders, Policy | None]:
         from harness_plugin_shell.places import trusted_program
+        from harness_plugin_shell.provider_keys import keys_in
         from harness_plugin_shell.sandbox import Unavailable
         from harness_plugin_shell.variables import environment
 
@@ -145,10 +156,14 @@ class LocalExecutor:
                 orders = sandbox.orders(policy, folder, network=network) if policy else {}
             except Unavailable as error:
                 raise ToolError(f"The command could not be started: {error}. See `harness doctor`.") from None
-            env = environment(self._settings, self._workspace, folder / "tmp", sandbox, policy, command)
+            keys = keys_in(self._session.host.layers)
+            env = environment(self._settings, self._workspace, folder / "tmp", sandbox, policy, command, keys)
+        # A new harness.toml counts only after `harness trust`, and is the user's own unless the command names it.
+        new_settings = self._workspace / "harness.toml"
+        spared = None if new_settings.name in command or os.path.lexists(new_settings) else str(new_settings)
         guard = {
-            "paths": orders.pop("undone", []),
-            "git_configs": list(map(str, policy.git_configs if policy else ())),
+            "paths": [path for path in orders.pop("undone", []) if path != spared],
+            "git_configs": orders.pop("git_configs", []),
             "git": trusted_program("git", self._workspace),
             "keep_in": self._undone,
         }

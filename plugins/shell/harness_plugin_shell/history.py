@@ -1,42 +1,61 @@
-"""Keeps hidden files out of what git prints. The sandbox hides a file, but not the copies that were committed."""
+"""Reads what git keeps of hidden files. The sandbox hides a file, but not the copies that were committed."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
+from os import fsdecode
+from pathlib import Path
 
-_WITHHELD = "[The sandbox withheld the text of {}, which is secret or denied.]"
-_GIT = r"\bgit(?: -[Cc] \S+| --\S+| -P)* "
-_PRINTS_A_FILE, _SEARCHES = re.compile(_GIT + "(show|cat-file|blame|annotate) "), re.compile(_GIT + "grep ")
-_PRINTS_SETTINGS = re.compile(_GIT + r"(remote|config)\b|\.git/config\b")
-_CREDENTIAL = re.compile(r"(https?://)[^/\s@]+(?=@)|(authorization: \w+ )\S+", re.IGNORECASE)
-_PATCH = re.compile(
-    r'^diff --(?:git|cc) "?(?:\w/)?(?P<old>.{1,500}?)"?(?: "?\w/(?P<new>.{1,500}?)"?)?\n(?:(?!diff --|@@).*\n){0,8}'
-    r"(?P<hunks>@@.*(?:\n[-+@ \\].*)*)",
-    re.MULTILINE,
-)
-_HIT = re.compile(r"^([^\s:][^:\n]{0,300}):(?:([^:\n]{1,300}):)?.*", re.MULTILINE)  # PATH:TEXT or REVISION:PATH:TEXT
+from harness_plugin_shell.repositories import ask_git
+from harness_plugin_shell.survey import is_public
+
+_MOST_COMMITS = 20_000
+_MOST_BYTES = 20_000_000
 
 
-def without_hidden_files(output: str, subjects: list[str], is_hidden: Callable[[str], bool]) -> str:
-    """The output of these commands, without the patches, search hits and contents of hidden files. It blocks."""
-    is_hidden = cache(is_hidden)
-    searched = {word for each in filter(_SEARCHES.search, subjects) for word in each.partition(" -- ")[0].split()}
+class History:
+    """One repository's committed versions of hidden files. `why_hidden` gives "secret", "denied" or `None`."""
 
-    def first_hidden(*names: str | None) -> str | None:
-        return next((name for name in names if name and is_hidden(name)), None)
+    def __init__(self, top: Path, why_hidden: Callable[[str], str | None]) -> None:
+        self._top, self._why_hidden = top, cache(lambda name: why_hidden(f"{top}/{name}"))
+        self._tips: set[bytes] = set()
+        self._blobs: set[bytes] = set()
+        self._room = _MOST_BYTES
+        self.secret: list[str] = []  # the texts of secret files
+        self.denied: list[str] = []
+        self.unread: set[str] = set()  # the names and ids of the versions for which there was no room
 
-    def patch(found: re.Match[str]) -> str:
-        name = first_hidden(found["old"], found["new"])
-        return found[0].removesuffix(found["hunks"]) + _WITHHELD.format(name) if name else found[0]
+    def update(self) -> None:
+        """Read the versions that are new since the last time. It blocks."""
+        tips = set(ask_git(self._top, "rev-list", "--no-walk", "--all", "--reflog").split())
+        options = ["--objects", "--indexed-objects", "--missing=allow-any", "--ignore-missing", "--stdin"]
+        wanted = b"".join([*(tip + b"\n" for tip in tips - self._tips), *(b"^%s\n" % tip for tip in self._tips)])
+        rows = ask_git(self._top, "rev-list", f"--max-count={_MOST_COMMITS}", *options, given=wanted).splitlines()
+        named = ((id, fsdecode(name)) for id, _, name in (row.partition(b" ") for row in rows) if name)
+        if new := {id: name for id, name in named if self._why_hidden(name) and id not in self._blobs}:
+            self._read(new)
+            self._blobs.update(new)
+        self._tips = tips
 
-    def hit(found: re.Match[str]) -> str:
-        name = first_hidden(found[1], found[2] if found[1] in searched else None)  # a revision is among the arguments
-        return _WITHHELD.format(name) if name else found[0]
+    def _read(self, names: dict[bytes, str]) -> None:
+        rows = map(bytes.split, ask_git(self._top, "cat-file", "--batch-check", given=b"\n".join(names)).splitlines())
+        chosen = []
+        for size, id in sorted((int(row[2]), row[0]) for row in rows if row[1] == b"blob"):
+            if size > self._room:
+                self.unread |= {Path(names[id]).name, id[:7].decode()}
+            else:
+                self._room -= size
+                chosen.append((size, id))
+        batch, end = ask_git(self._top, "cat-file", "--batch", given=b"\n".join(id for _, id in chosen)), 0
+        for size, id in chosen:
+            end = batch.index(b"\n", end + 1) + 1 + size
+            content, is_secret = batch[end - size : end], self._why_hidden(names[id]) == "secret"
+            if not (is_secret and is_public(Path(names[id]), content)):
+                (self.secret if is_secret else self.denied).append(content.decode(errors="backslashreplace"))
 
-    words = (word for each in filter(_PRINTS_A_FILE.search, subjects) for word in each.split()[2:])
-    if named := first_hidden(*(word.strip("'").rpartition(":")[2] for word in words if not word.startswith("-"))):
-        return _WITHHELD.format(named)
-    if any(map(_PRINTS_SETTINGS.search, subjects)):  # a remote's address or header may hold a token
-        output = _CREDENTIAL.sub(r"\1\2[withheld]", output)
-    output = _PATCH.sub(patch, output)
-    return _HIT.sub(hit, output) if searched else output
+    def in_open_files(self, texts: Collection[str]) -> set[str]:
+        """Those of the texts that a tracked file which is not hidden has too, as it may have `import os`. It blocks."""
+        search = ["grep", "--no-color", "--no-line-number", "--no-column", "-IFwoz", "-f", "-"]
+        hits = (
+            row.partition(b"\0") for row in ask_git(self._top, *search, given="\n".join(texts).encode()).split(b"\n")
+        )
+        return {text.decode(errors="replace") for name, _, text in hits if not self._why_hidden(fsdecode(name))}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict
@@ -13,6 +14,7 @@ from harness_plugin_shell.settings import Settings
 
 if TYPE_CHECKING:
     from harness_plugin_shell.process import Process
+    from harness_plugin_shell.sandbox import Sandbox
 
 
 class JobEvent(TypedDict):
@@ -27,6 +29,7 @@ JOB_STARTED = EventType[JobEvent]("shell.job_started")
 JOB_ENDED = EventType[JobEvent]("shell.job_ended")
 _JOBS = Key[dict[int, "Job"]]("shell.jobs")
 _MOST_RUNNING = 20
+_POLL_SECONDS = 0.05
 
 
 @dataclass
@@ -37,6 +40,8 @@ class Job:
     command: str
     process: Process
     is_detached: bool  # its shell returned with the call, so the exit code is not the job's
+    has_network: bool
+    first_output: str = ""  # what its call returned, until `job` is first called: it may say that the job is ready
 
     @property
     def status(self) -> str:
@@ -59,9 +64,9 @@ def check_room(session: Session) -> None:
         raise ToolError(f"{len(running)} jobs are running. Stop one first: {', '.join(str(j.id) for j in running)}.")
 
 
-def add_job(session: Session, command: str, process: Process) -> Job:
+def add_job(session: Session, command: str, process: Process, *, network: bool) -> Job:
     """Record a running command as the session's next job."""
-    job = Job(len(session.events(JOB_STARTED)) + 1, command, process, process.returned.is_set())
+    job = Job(len(session.events(JOB_STARTED)) + 1, command, process, process.returned.is_set(), network)
     session.local.setdefault(_JOBS, {})[job.id] = job
     session.append(JOB_STARTED, JobEvent(id=job.id, command=shorten(command, 80), notice=f"Job {job.id} has started."))
     return job
@@ -91,7 +96,7 @@ class JobTool(Tool):
     """Reads, waits for and stops jobs. It acts only on what an approved command started."""
 
     name = "job"
-    description = "Read a job's new output, after waiting up to `wait` seconds for its end; or stop it."
+    description = "Read a job's new output, after up to `wait` s for its end or `until` a text or port; or stop it."
     effects = ()
     idempotent = True
     timeout = math.inf
@@ -101,27 +106,50 @@ class JobTool(Tool):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    async def execute(self, id: int, session: Session, wait: float = 0, stop: bool = False) -> ToolResult:
-        from harness_plugin_shell.process import happens_within
-
+    async def execute(
+        self, id: int, session: Session, wait: float = 0, until: str | int = "", stop: bool = False
+    ) -> ToolResult:
         jobs = session.local.get(_JOBS, {})
         if id not in jobs:
             if 0 < id <= len(session.events(JOB_STARTED)):
                 return ToolResult(data={"running": False}, text=f"[Job {id} ended when the harness stopped.]")
             raise ToolError(f"There is no job {id}. The jobs are: {', '.join(map(str, jobs)) or 'none'}.")
         job, process = jobs[id], jobs[id].process
-        process.on_progress = session.progress
+        executor = session.executor
+        assert isinstance(executor, LocalExecutor)
+        seconds = min(wait or (self._settings.default_seconds(session) if until else 0), self._settings.max_seconds)
+        process.on_progress = executor.progress_of(job.command)
         try:
-            await happens_within(min(wait, self._settings.max_seconds), process.ended)
+            is_ready = await _wait(job, str(until or ""), seconds, executor.sandbox)
         finally:
-            process.on_progress = None
+            process.on_progress, job.first_output = None, ""
         if stop:
             await process.stop()
         if not (running := not process.ended.is_set()):
             _record_end(session, id, shorten(job.command, 80), job.status)
-        assert isinstance(session.executor, LocalExecutor)
-        await session.executor.settle(process)
-        output = await session.executor.output_of(job.command, process)
+        await executor.settle(process)
+        output = await executor.output_of(job.command, process)
         code = None if running or job.is_detached else process.exit_code
         data = {"running": running, "exit_code": code, "output": output, "waited": running}
-        return ToolResult(data=data, text=f"{output.rstrip()}\n[Job {id} {job.status}.]".lstrip("\n"))
+        status = job.status
+        if until:
+            data["ready"] = is_ready
+            status += f", and {'reached' if is_ready else 'did not reach'} {shorten(str(until), 80)!r}"
+        return ToolResult(data=data, text=f"{output.rstrip()}\n[Job {id} {status}.]".lstrip("\n"))
+
+
+async def _wait(job: Job, until: str, seconds: float, sandbox: Sandbox) -> bool:
+    """Wait until the job ends, opens that port or prints that text. Says whether it did one of the last two."""
+    from harness_plugin_shell.process import happens_within
+
+    def is_ready() -> bool:
+        port = re.fullmatch(r":?(\d{2,5})", until)
+        if port and (ports := sandbox.listening_ports(network=job.has_network)) is not None:
+            return int(port[1]) in ports
+        return bool(until) and (until.lower() in job.first_output.lower() or job.process.output.holds(until))
+
+    deadline = time.monotonic() + seconds
+    while not is_ready() and (left := deadline - time.monotonic()) > 0:
+        if await happens_within(min(left, _POLL_SECONDS) if until else left, job.process.ended):
+            break
+    return is_ready()

@@ -31,7 +31,6 @@ class Landlock(Sandbox):
         older = {3: "emptying files outside the workspace", 6: "signalling your other processes"}
         self.gaps = (
             "a program written to get at protected files inside the workspace, or at servers on loopback",
-            "a setting of git's that runs a program, which is undone within a second",
             "listing the names in hidden folders",
             "changing the mode or times of files outside the workspace",
             "writing in /dev/shm",
@@ -53,6 +52,7 @@ class Landlock(Sandbox):
             str(p): each for p, each in policy.access.items() if not writable.isdisjoint(p.parents)
         }
         inner |= {str(path): "read" for path in policy.guarded} | committed
+        inner |= {str(path): "settings" for path in policy.git_configs}
         # Only from version 9 can Landlock tell a command's own Unix sockets from those of Docker or D-Bus.
         families = [_AF_NETLINK, *([AF_UNIX] if self._abi >= 9 else []), *([AF_INET, AF_INET6] if network else [])]
         calls = {

@@ -21,7 +21,7 @@ class Namespaces(Sandbox):
 
     name, confines, has_own_tmp, caution = "namespaces", True, True, ""
     gaps = (
-        "creating a harness.toml, or a setting of git's that runs a program, which is undone within a second",
+        "creating a harness.toml, which counts only after `harness trust`, or a folder of git hooks, which is undone",
         "reaching abstract Unix sockets, such as X11's, once the network is approved",
     )
 
@@ -40,16 +40,23 @@ class Namespaces(Sandbox):
         joined = [descriptor for kind, descriptor in self._held.items() if kind not in left_out]
         (root := folder / "root").mkdir(exist_ok=True)
         calls: Orders = {"filter": READ_ONLY_FILTER} if policy.read_only else {}
+        # The command cannot write these, so a change to one is the user's, and stays.
+        sealed = [path for path in policy.git_configs if self.has_referee and _can_be_mounted(path)]
+        access = dict.fromkeys(map(str, sealed), "settings")
+        unfiltered: Orders = {"families": None, "refused": []}
         if policy.committed and self.has_referee:
             # Git would take a masked file for a changed one, and could neither commit nor stash.
-            policy, access = policy.refereed_for_git()
-            calls = refereed(calls.get("filter", {"families": None, "refused": []}), access, set(), folder)
+            policy, committed = policy.refereed_for_git()
+            calls = refereed(calls.get("filter", unfiltered), access | committed, set(), folder)
+        elif sealed:
+            calls = refereed(calls.get("filter", unfiltered), access, set(), folder, mounted=True)
         return calls | {
             "descriptors": joined,
             "enter": {"joined": joined, "own_processes": apart},
-            "view": {"root": str(root), "view": _view(policy, folder / "tmp")},
+            "view": {"root": str(root), "view": _view(policy, sealed, folder / "tmp")},
             "as_owner": self._as_owner,
             "undone": [str(path) for path in policy.guarded if not _can_be_mounted(path)],
+            "git_configs": [str(path) for path in policy.git_configs if path not in sealed],
         }
 
     def close(self) -> None:
@@ -57,11 +64,15 @@ class Namespaces(Sandbox):
             self._held = {}
             self._resources.close()
 
+    def _network_tables(self, network: bool) -> Path:
+        return Path("/proc/net" if network else f"/proc/{self._holder}/net")
+
     def _open(self) -> dict[str, int]:
         joined = [] if self._as_owner else self._borrowed_user_namespace()
         hold = {"joined": joined, "new_user": not (joined or self._as_owner)}
         holder = self._resources.enter_context(start_supervisor({"hold": hold, "descriptors": joined}))
         self._resources.callback(holder.kill)
+        self._holder = holder.pid
         assert holder.stderr
         if (report := holder.stderr.readline().decode(errors="replace").strip()) != "ready":
             raise Unavailable(f"this system forbids {self.name} ({report})")
@@ -106,11 +117,11 @@ def _can_be_mounted(path: Path) -> bool:
     return os.path.lexists(path) and not path.is_symlink()
 
 
-def _view(policy: Policy, tmp: Path) -> list[tuple[str, str, str]]:
+def _view(policy: Policy, sealed: list[Path], tmp: Path) -> list[tuple[str, str, str]]:
     view = Policy(dict(policy.access))
     view.access.update((socket, "none") for socket in _sockets() if policy.access_to(socket) == "read")
     view.access.update((folder, "write") for folder in policy.pinned())  # a mount point cannot be renamed
-    view.access.update((path, "read") for path in policy.guarded if _can_be_mounted(path))
+    view.access.update((path, "read") for path in (*policy.guarded, *sealed) if _can_be_mounted(path))
 
     mounts: dict[Path, tuple[str, Path]] = {
         path: (access, path)

@@ -50,6 +50,10 @@ class Output:
             if not self._recent.startswith(b"\r") or done.endswith(b"\n") or self._recent == b"\r":
                 self._keep(collapsed(done))
 
+    def holds(self, text: str) -> bool:
+        """Whether the text is in what has not been taken yet, in any letter case."""
+        return text.lower() in (self._head + self._tail + collapsed(self._recent)).decode(errors="replace").lower()
+
     def take(self) -> str:
         """All that has come since the last time."""
         self._keep(collapsed(self._recent))

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse, takewhile
-from os.path import exists, expanduser, isfile, islink, lexists, normpath
+from os.path import exists, expanduser, isfile, islink, lexists
 from pathlib import Path
 from typing import Literal
 
-from harness_host import PATH_LIMITS, Session, ToolError, is_secret_file
+from harness_host import PATH_LIMITS, Session, ToolError
 from harness_plugin_shell import places, repositories
 from harness_plugin_shell.places import real, within
+from harness_plugin_shell.provider_keys import files_with_keys
 from harness_plugin_shell.settings import Settings
-from harness_plugin_shell.survey import Access, Survey, holds_secret
+from harness_plugin_shell.survey import Access, Survey, has_secret_name
 
 ROOT, TMP = Path("/"), Path("/tmp")
 _LEFT_BY_DENIAL: list[tuple[Literal["read", "write"], Access]] = [("write", "read"), ("read", "none")]
@@ -96,6 +97,11 @@ class Planner:
         self._survey = Survey(self._left_by_limits if self.has_limits else None)
         self._readable, self._opened = named(settings.readable), named(settings.writable)
         self._hidden = [*named(settings.hidden), *map(real, session.private_paths)]
+        self._with_keys = [
+            file for file in map(real, files_with_keys(session.host.layers)) if file not in self._readable
+        ]
+        self._hidden += self._with_keys
+        self._secret_files: list[Path] = []  # those of the work tree, when the last command started
         self._top, git = repositories.enclosing(workspace)
         self._repositories = {git: self._top} if git else {}
         self._is_surveyed = False
@@ -105,6 +111,7 @@ class Planner:
         sources = [Path(layer.source) for layer in session.host.layers if layer.is_file]
         sources += (workspace / ".claude" / name for name in ("settings.json", "settings.local.json"))  # deny rules
         self._configs = [workspace / "harness.toml", *(real(file) for file in sources if isfile(file))]
+        self._hidden_prefixes = tuple(f"{path}/" for path in self._hidden if not self._top.is_relative_to(path))
         self._bases = {read_only: self._base(read_only) for read_only in (False, True)}
         self._shown = [path for path in self._bases[False].having("read") if path != ROOT]
 
@@ -114,16 +121,24 @@ class Planner:
         is_hidden = self._bases[True].access_to(path) == "none" != self._bases[False].access_to(path)
         return is_hidden and exists(path) and not within(path, [Path("/dev")])
 
-    def hides(self, name: str) -> bool:
-        """Whether the file is secret or denied, even if it is gone. Git names a file from the work tree's top."""
-        paths = {Path(normpath(folder / name)) for folder in (self._top, self._workspace)}
-        for path in [*filter(lexists, paths)] or paths:
-            if self._limits and self._limits.denies("read", self._relative(str(path))):
-                return True
-            is_secret = is_secret_file(path) and (holds_secret(path) or not lexists(path))
-            if (is_secret or within(path, self._hidden)) and not (within(path, self._readable) or path in self._opened):
-                return True
-        return False
+    def why_hidden(self, name: str) -> Literal["secret", "denied"] | None:
+        """Why commands may not read the file at this absolute path, even if it is gone."""
+        if self._limits and self._limits.denies("read", self._relative(name)):
+            return "denied"
+        is_secret = has_secret_name(name.rpartition("/")[2])
+        if not (is_secret or f"{name}/".startswith(self._hidden_prefixes)):
+            return None
+        if within(path := Path(name), self._readable) or path in self._opened:
+            return None
+        return "secret" if is_secret else "denied"
+
+    def work_trees(self) -> list[Path]:
+        """The tops of the user's repositories."""
+        return [top for git, top in self._repositories.items() if exists(git)]
+
+    def files_with_credentials(self) -> list[Path]:
+        """The work tree's secret files, and git's settings, where a remote may have a token."""
+        return [*self._secret_files, *self._with_keys, *(git / "config" for git in self._repositories)]
 
     def policy(self, shared: Iterable[Path] = (), *, read_only: bool = False) -> Policy:
         """`shared` are the folders that the session offers for reading, such as skills."""
@@ -135,6 +150,7 @@ class Planner:
             self._is_surveyed = True
 
         secret = {path for path in self._secrets(found.secrets, shared) if exists(path)}
+        self._secret_files = [path for path in secret if path.is_relative_to(self._top)]
         closed = secret | {path for path in self._hidden if exists(path)}
         if self._workspace in closed:
             raise ToolError(f"The workspace {self._workspace} is a folder that commands may not read. Use another.")

@@ -76,22 +76,28 @@ class Index:
         return {file: is_unchanged for path in paths for file, is_unchanged in self._files[path].items()}
 
     def _stamps_at(self, path: Path) -> list[tuple[int, int]]:
-        return [_stamp(each) for each in (path, *self._files.get(path, ()))]
+        return [stamp_of(each) for each in (path, *self._files.get(path, ()))]
 
     def _blobs(self) -> dict[bytes, str]:
-        if not (git := trusted_program("git", self._top)):
-            return {}
-        # Listing the index runs no filter and no hook.
-        command = [git, "-c", "core.fsmonitor=false", "-C", str(self._top), "ls-files", "--stage", "-z"]
-        try:
-            listing = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=30).stdout
-        except (OSError, subprocess.TimeoutExpired):
-            return {}
+        listing = ask_git(self._top, "ls-files", "--stage", "-z")
         rows = (row.partition(b"\t") for row in listing.split(b"\0")[:-1])
         return {name: facts.split()[1].decode() for facts, _, name in rows}
 
 
-def _stamp(file: Path) -> tuple[int, int]:
+def ask_git(top: Path, *arguments: str, given: bytes = b"") -> bytes:
+    """What git prints, outside the sandbox. Use it only for commands that run no filter and no hook. It blocks."""
+    if not (git := trusted_program("git", top)):
+        return b""
+    command = [git, "-c", "core.fsmonitor=false", "-c", "submodule.recurse=false", "-C", str(top), *arguments]
+    env = {"HOME": str(Path.home()), "GIT_ALLOW_PROTOCOL": ""}  # for `safe.directory`; a partial clone fetches nothing
+    try:
+        return subprocess.run(command, input=given, capture_output=True, env=env, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return b""
+
+
+def stamp_of(file: Path) -> tuple[int, int]:
+    """Changes when the file does."""
     with suppress(OSError):
         return (status := file.stat()).st_ino, status.st_ctime_ns
     return 0, 0

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from harness_plugin_shell.inside.referee import FILE_CALLS
+from harness_plugin_shell.inside.referee import FILE_CALLS, RENAMES
 from harness_plugin_shell.policy import Policy
 
 Orders = dict[str, Any]  # for the supervisor
@@ -14,13 +14,21 @@ READ_ONLY_FILTER: Orders = {
     "refused": ["chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat", "truncate"],
     "referred": [],
 }
+_LISTENING = "0A"
 
 
-def refereed(calls: Orders, access: dict[str, str], pinned: set[Path], folder: Path) -> Orders:
-    """The orders for a filter of system calls, with the referee deciding access to these paths."""
+def refereed(
+    calls: Orders, access: dict[str, str], pinned: set[Path], folder: Path, *, mounted: bool = False
+) -> Orders:
+    """The orders for a filter of system calls, with the referee deciding access to these paths.
+
+    If they are `mounted` read-only, it need only see renames, which are few.
+    """
+    referee = {"access": access, "pinned": list(map(str, pinned)), "sockets": str(folder / "sockets")}
+    referred = [*calls.get("referred", ()), *(RENAMES if mounted else FILE_CALLS)]
     return {
-        "filter": calls | {"referred": [*calls.get("referred", ()), *FILE_CALLS]},
-        "referee": {"access": access, "pinned": list(map(str, pinned)), "sockets": str(folder / "sockets")},
+        "filter": calls | {"referred": referred, "is_strict": not mounted},
+        "referee": referee | {"is_backed_by_mounts": mounted},
     }
 
 
@@ -47,6 +55,16 @@ class Sandbox:
     def orders(self, policy: Policy, folder: Path, *, network: bool) -> Orders:
         """How the supervisor is to confine a command. `folder` is the session's own, and holds `tmp`. It may block."""
         return {}
+
+    def listening_ports(self, *, network: bool) -> set[int] | None:
+        """The TCP ports at which a server answers commands that have the network, or not. `None` if it is unknown."""
+        if not (tables := list(self._network_tables(network).glob("tcp*"))):
+            return None
+        rows = (line.split() for table in tables for line in table.read_text().splitlines())
+        return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
+
+    def _network_tables(self, network: bool) -> Path:
+        return Path("/proc/net")
 
     def close(self) -> None:
         """Let go of what lasted between commands."""

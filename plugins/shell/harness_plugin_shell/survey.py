@@ -85,7 +85,7 @@ class Survey:
                     listing.repositories.append(entry.path)
                 elif is_folder:
                     (listing.installed if entry.name in _INSTALLED else listing.folders).append(entry.path)
-                elif _MAY_BE_SECRET(entry.name) and is_secret_file(entry.name):
+                elif has_secret_name(entry.name):
                     listing.secrets.append(entry.path)
         self._listings[folder] = listing
         return listing
@@ -95,6 +95,11 @@ def _holding_secrets(files: Iterable[str]) -> list[str]:
     return [file for file in files if holds_secret(Path(file))]
 
 
+def has_secret_name(name: str) -> bool:
+    """`is_secret_file` for a file's own name, and quick for the many that are not."""
+    return bool(_MAY_BE_SECRET(name)) and is_secret_file(name)
+
+
 def holds_secret(file: Path) -> bool:
     """Whether a file with a secret file's name has content to match."""
     try:
@@ -102,9 +107,13 @@ def holds_secret(file: Path) -> bool:
             return False
         if size > _LARGEST_READ or (file.name != ".npmrc" and file.suffix != ".pem"):
             return True
-        content = file.read_bytes()
+        return not is_public(file, file.read_bytes())
     except OSError:
         return True  # a command might make it readable
+
+
+def is_public(file: Path, content: bytes) -> bool:
+    """Whether a file with a secret file's name has only certificates, or only npm's settings."""
     if file.name == ".npmrc":
-        return bool(_NPM_CREDENTIAL.search(content))
-    return b"-----BEGIN " not in content or bool(_PRIVATE_BLOCK.search(content))
+        return not _NPM_CREDENTIAL.search(content)
+    return file.suffix == ".pem" and b"-----BEGIN " in content and not _PRIVATE_BLOCK.search(content)

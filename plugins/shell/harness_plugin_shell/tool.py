@@ -89,11 +89,13 @@ class Shell(Tool):
                 check_room(session)
             process = await executor.start(command, network=network, read_only=read_only, may_stay=not read_only)
             if not background or await happens_within(_FIRST_OUTPUT_SECONDS, process.returned):
-                await executor.wait(process, seconds, session.progress)
-            if not (process.ended.is_set() or process.was_stopped):
-                facts["job"] = add_job(session, command, process).id
-                notes.append(f"[Running as job {facts['job']}.]")
+                await executor.wait(process, seconds, executor.progress_of(command))
+            is_job = not (process.ended.is_set() or process.was_stopped)
+            job = add_job(session, command, process, network=network) if is_job else None
             result = CommandResult(process.exit_code, await executor.output_of(command, process))
+            if job:
+                facts["job"], job.first_output = job.id, result.output
+                notes.append(f"[Running as job {job.id}.]")
             notes.append(explanation(command, result, executor.sandbox, network=network, read_only=read_only))
 
         if result.exit_code:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -49,9 +50,15 @@ def is_withheld(name: str, value: str) -> bool:
 
 
 def environment(
-    settings: Settings, workspace: Path, temp: Path, sandbox: Sandbox, policy: Policy | None, command: str
+    settings: Settings,
+    workspace: Path,
+    temp: Path,
+    sandbox: Sandbox,
+    policy: Policy | None,
+    command: str,
+    keys: Collection[str],
 ) -> dict[str, str]:
-    """A command's variables. `temp` is the session's temp folder, as the host sees it."""
+    """A command's variables. `temp` is the session's temp folder, as the host sees it. `keys` are withheld too."""
     seen = TMP if policy and sandbox.has_own_tmp and policy.access.get(TMP) == "none" else temp
     own = {"PWD": str(workspace), "TMPDIR": str(seen)}
     if seen == TMP and workspace.is_relative_to(TMP):  # a program may want the name of a folder above the workspace
@@ -77,7 +84,10 @@ def environment(
         name: value
         for name, value in os.environ.items()
         if name.lower() not in replaced
-        and (not is_withheld(name, value) or any(fnmatchcase(name, pattern) for pattern in settings.pass_env))
+        and (
+            not (is_withheld(name, value) or any(key in value for key in keys))
+            or any(fnmatchcase(name, pattern) for pattern in settings.pass_env)
+        )
     }
     return inherited | _UNATTENDED | own | settings.env
 

@@ -31,7 +31,7 @@ def test_a_days_work_succeeds_and_hooks_stay_protected(sandboxed, origin, place)
     harms = [f"echo x > {origin}/.git/hooks/pre-commit", "git config core.fsmonitor x"]
     texts = sandboxed.each(*DAY, *harms, workspace=folder)
     assert texts[: len(DAY)] == ["(no output)"] * len(DAY)
-    assert all("[Exit code 1]" in text for text in texts[len(DAY) :])
+    assert all("[Exit code" in text for text in texts[len(DAY) :])
     settings = sandboxed.git("config --list")
     assert "branch.renamed.remote=origin" in settings
     assert "fsmonitor" not in settings
@@ -104,37 +104,94 @@ def test_tracked_files_that_are_denied_stay_hidden_and_are_not_committed_as_dele
     assert sandboxed.git("show --format= --name-status") == "M\ta\n"
 
 
-def test_git_does_not_show_a_committed_secret_file(shell):
-    for name, text in {
-        ".env": "A=plum\n",
-        "old dir/.env": "B=plum\n",
-        ".env.test": "C=pear\n",
-        "z": "D=fig.key:\n",
-    }.items():
+def test_git_does_not_show_a_committed_secret_file_in_any_shape(shell):
+    files = {".env": "\ufeffA=plum\r\nexport B='plum jam'\r\n", "old dir/.env": "B=plum2\n", ".env.test": "C=pear\n"}
+    for name, text in (files | {"z": "D=fig.key:\n"}).items():
         shell.harness.write(name, text)
     for line in ("init", "add -A", "commit -m first", "rm 'old dir/.env'", "commit -m second"):
         shell.git(line)
-    listings = ["git log -p", "git grep =", "git grep = HEAD~"]
-    texts = shell.each(*listings, "git show HEAD:.env", "git blame .env", settings={"readable": [".env.test"]})
-    assert all("plum" not in text and "withheld the text of .env" in text for text in texts)
+    listings = ["git log -p", "git grep =", "git grep -n = HEAD~", "git grep -h = HEAD~", "git log -p | grep ="]
+    shapes = ["git show HEAD:.env", "git blame .env", "git cat-file -p $(git rev-parse 'HEAD~:old dir/.env')"]
+    shapes += [f"git show HEAD:.env | {each}" for each in ("cut -d= -f2", "cat -n", "tail -1 | cut -c 8-14")]
+    texts = shell.each(*listings, *shapes, settings={"readable": [".env.test"]})
+    assert [text for text in texts if "plum" in text or "withheld" not in text] == []
     assert all("pear" in text and "fig" in text for text in texts[: len(listings)])
 
 
-def test_under_landlock_any_setting_of_the_users_own_survives_a_running_command(landlock, eventually):
-    def meanwhile():
-        eventually((landlock.workspace / "started").exists)
-        landlock.git("config alias.mine status")
-        (landlock.workspace / "go").touch()
+def test_a_secret_that_is_committed_during_the_session_is_masked_too(shell):
+    def commit(request):
+        shell.harness.write("new.env", "B=plum\n")
+        shell.git("add -A"), shell.git("commit -m second")
+        return call("shell", command="git show")
 
-    landlock.git("init")
-    (user := threading.Thread(target=meanwhile)).start()
-    said = landlock("touch started; until test -e go; do sleep 0.05; done")
-    user.join()
-    assert said == "(no output)" and "alias.mine" in landlock.git("config --list")
+    shell.git("init"), shell.git("commit --allow-empty -m first")
+    assert "+[secret withheld]" in shell.each("git show", commit)[1]
+
+
+def test_what_a_hidden_file_shares_with_open_files_is_not_masked(shell):
+    (
+        shell.harness.write(".env", "DEBUG=true\nPASSWORD=postgres\n"),
+        shell.harness.write("private/a.py", "import os\n}\n"),
+    )
+    shell.harness.write("a.py", text := "import os\n}\nDEBUG=true\npostgres")
+    for line in ("init", "add -A", "commit -m first"):
+        shell.git(line)
+    assert shell.each("git show HEAD:a.py", "cat a.py", settings={"hidden": ["private"]}) == [text] * 2
+
+
+def test_a_denied_file_that_is_too_large_to_mask_is_not_shown(shell, monkeypatch):
+    monkeypatch.setattr("harness_plugin_shell.history._MOST_BYTES", 3)
+    shell.harness.write("private/a.csv", "plum\n"), shell.harness.write("a", "open")
+    for line in ("init", "add -A", "commit -m first"):
+        shell.git(line)
+    *withheld, shown = shell.each(
+        "git show", "git show :private/a.csv", "git show :a", settings={"hidden": ["private"]}
+    )
+    assert all("too large" in text for text in withheld) and shown == "open"
+
+
+def test_a_secret_files_credential_is_masked_wherever_a_command_finds_it(shell):
+    shell.harness.write(".env", 'API_TOKEN="made-up-4471"\nDB=postgres://app:made-up-9@db/x\n')
+    shell.harness.write("log", "sent made-up-4471, then made-up-9.")
+    assert shell("cat log") == "sent [secret withheld], then [secret withheld]."
 
 
 def test_git_does_not_show_a_remotes_token(shell):
-    shell.git("init"), shell.git("remote add origin https://me:plum@example.invalid/a.git")
-    shell.git("config http.extraheader 'AUTHORIZATION: basic plum'")
-    texts = shell.each("git remote -v", "git config --list", "cat .git/config")
+    shell.git("init"), shell.git("remote add origin https://me:plum-4471@example.invalid/a.git")
+    shell.git("remote add other https://plum0123456789abcdef@example.invalid/b.git")
+    shell.git("config http.extraheader 'AUTHORIZATION: basic plum4471=='")
+    texts = shell.each("git remote -v", "git config --list", "cat .git/config", "git remote -v | cut -d: -f3")
     assert all("plum" not in text and "@example.invalid/a.git" in text for text in texts)
+
+
+@pytest.mark.parametrize("how", ["by git", "in place"])
+def test_the_users_own_program_setting_survives_a_running_command(sandboxed, eventually, how):
+    folder = sandboxed.workspace
+
+    def meanwhile():
+        eventually((folder / "started").exists)
+        if how == "by git":
+            sandboxed.git("config alias.mine status"), sandboxed.git("config core.editor mine")
+        else:
+            with (folder / ".git/config").open("a") as file:
+                file.write("[alias]\nmine = status\n[core]\neditor = mine\n")
+        (folder / "go").touch()
+
+    sandboxed.git("init")
+    (user := threading.Thread(target=meanwhile)).start()
+    said = sandboxed(
+        "git config user.name A; touch started; until test -e go; do sleep 0.05; done; "
+        "while (: >> .git/config) 2>/dev/null; do sleep 0.05; done; git config core.pager x; git config user.name B"
+    )
+    user.join()
+    settings = sandboxed.git("config --list --local")
+    assert "lets no command set core.pager" in said and "pager" not in settings
+    assert {"alias.mine=status", "core.editor=mine", "user.name=B"} <= set(settings.split())
+    assert not (folder / ".git/config.lock").exists()
+
+
+def test_a_setting_is_removed_without_a_trace(sandboxed):
+    sandboxed.git("init")
+    before = (config := sandboxed.workspace / ".git/config").read_text()
+    assert sandboxed("git remote add other ../other.git && git remote remove other") == "(no output)"
+    assert config.read_text() == before

@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 from harness_host import Session
 from harness_host.testing import call
 
@@ -25,6 +27,32 @@ def test_a_server_started_in_one_command_answers_the_next(every_sandbox):
     assert "GET /page" in stopped
     assert stopped.endswith("[Job 1 was stopped.]")
     assert "refused" in gone
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_a_job_is_waited_for_until_its_port_is_open(anywhere, network):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    serve = f"echo {port}; {UNTIL_GO}; {anywhere.python} -IS -m http.server {port} --bind 127.0.0.1"
+    _, early, _, ready, answered = anywhere.each(
+        call("shell", command=serve, background=True, network=network),
+        call("job", id=1, until=str(port), wait=0.1),
+        "touch go",
+        call("job", id=1, until=port),
+        call("shell", command=f": <>/dev/tcp/127.0.0.1/{port}", network=network),
+    )
+    assert "did not reach" in early and "and reached" in ready and answered == "(no output)"
+
+
+def test_a_job_is_waited_for_until_it_prints_a_text_or_ends(shell):
+    job = f"echo Ready; {UNTIL_GO}; printf 'Built \\e[1mall\\e[0m'; until test -e end; do sleep 0.05; done"
+    until = [call("job", id=1, until=text) for text in ("ready", "built all", "ready")]
+    texts = shell.each(
+        call("shell", command=job, background=True), until[0], "touch go", until[1], "touch end", until[2]
+    )
+    assert "running" in texts[1] and "and reached" in texts[1]
+    assert texts[3].startswith("Built all\n") and "and reached" in texts[3]
+    assert "exit code 0, and did not reach 'ready'" in texts[5]
 
 
 def test_an_ampersand_starts_a_job_whose_output_is_read_once(anywhere):

@@ -157,6 +157,26 @@ def test_a_new_harness_toml_is_moved_away_and_kept(namespaces):
     assert [file.read_text() for file in sandboxed.harness.home.glob("undone/*/harness.toml")] == ["mine\n"]
 
 
+def test_the_users_own_new_harness_toml_stays_while_a_job_runs(sandboxed):
+    def write_it(request):
+        put(sandboxed.workspace / "harness.toml", "# mine"), put(sandboxed.workspace / "go")
+        return call("job", id=1, wait=60)
+
+    sandboxed.each(call("shell", command="until test -e go; do sleep 0.05; done", background=True), write_it)
+    assert (sandboxed.workspace / "harness.toml").read_text() == "# mine"
+
+
+def test_a_secret_file_that_an_editor_replaces_is_hidden_from_a_running_job_again(sandboxed):
+    def save(request):
+        put(sandboxed.workspace / "new", "edited").replace(secret), put(sandboxed.workspace / "go")
+        return call("job", id=1, wait=60)
+
+    secret = put(sandboxed.workspace / ".env")
+    job = "echo up; until test -e go; do sleep 0.05; done; while (: < .env); do sleep 0.05; done"
+    *_, text = sandboxed.each(call("shell", command=job, background=True), call("job", id=1, until="up"), save)
+    assert "exit code 0" in text and secret.read_text() == "edited"
+
+
 def test_a_repository_that_a_command_makes_is_its_own(sandboxed):
     texts = sandboxed.each("git init -q new", "git -C new config user.name X", "rm -r new")
     assert texts == ["(no output)"] * 3

@@ -47,6 +47,19 @@ def test_a_command_gets_the_cleaned_environment_and_caches_in_the_temp_folder(sh
     assert "NPM_CONFIG_CACHE" not in env
 
 
+def test_a_providers_key_is_not_visible_under_another_name_or_in_a_settings_file(sandboxed, monkeypatch):
+    for name, value in {"MY_LLM": "plum-one", "OPENAI_API_KEY": "plum-two", "FLAGS": "-k plum-two"}.items():
+        monkeypatch.setenv(name, value)
+    table = '[plugins.models.providers.{}]\nbase_url = "http://127.0.0.1:1"\n{}\n'
+    file = table.format("a", 'key_variable = "MY_LLM"') + table.format("b", 'api_key = "plum-three"')
+    harness = sandboxed.harness.use("models", "approval")
+    harness.write("ci.toml", file + f'[plugins.shell]\nsandbox = "{sandboxed.sandbox}"')
+    server = harness.serve([call("shell", command="(env; cat ci.toml) | rev"), "Done."])
+    done = harness.cli("run", "Go.", "--yes", "--config", "ci.toml", *server.flags)
+    seen = str(server.requests[-1])
+    assert done.returncode == 0 and "PATH="[::-1] in seen and "plum"[::-1] not in seen, done.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

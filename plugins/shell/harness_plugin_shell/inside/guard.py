@@ -1,8 +1,9 @@
-"""Undoes changes that no mechanism can stop: a mount cannot keep a name from being created, and git's config must
-take harmless settings, such as a branch's upstream, but none that runs a program.
+"""Guards what a read-only mount cannot. A mount cannot keep a name from being created, so that is undone. Git's config
+must take harmless settings, such as a branch's upstream, but none that runs a program, so each change is looked at.
 """
 
-# ruff: noqa: PTH101, PTH102, PTH103, PTH112, PTH115, PTH116, PTH119, PTH120, PTH123, PTH208, PTH211
+# ruff: noqa: PTH101, PTH102, PTH103, PTH108, PTH112, PTH115, PTH116, PTH119, PTH120, PTH123, PTH208, PTH211
+import errno
 import os
 import stat
 
@@ -27,7 +28,23 @@ class Guard:
         self._before = {path: _snapshot(path) for path in (*paths, *git_configs)}
         self._git, self._keep_in = git, keep_in
         self._git_configs = git_configs if git else []
-        self.written: set[str] | None = None  # if a referee watches the command, the settings files that it wrote
+
+    def replace_settings(self, path: str) -> None:
+        """Do the rename with which git changes a config that is read-only to it. Raises `OSError` to refuse that."""
+        lock = f"{path}.lock"
+        if os.path.realpath(lock) != lock or not self._git or not (new := _snapshot(lock)) or not stat.S_ISREG(new[0]):
+            raise OSError(errno.EACCES, path)
+        if keys := _may_run_programs(self._settings(_snapshot(path)), self._settings(new)):
+            said = f"The sandbox lets no command set {', '.join(keys)}: that could run a program. The user can set it."
+            os.write(1, os.fsencode(f"[{said}]\n"))
+            raise OSError(errno.EACCES, path)
+        content = new[1]
+        assert isinstance(content, bytes)
+        # In place, since a new file would not be under the mounts of running jobs. It is valid after each call.
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb", buffering=0) as file:
+            file.write(content.ljust(os.fstat(file.fileno()).st_size, b"\n"))
+            file.truncate(len(content))
+        os.unlink(lock)
 
     def undo(self) -> list[str]:
         """Put back what has changed, and say so."""
@@ -35,9 +52,6 @@ class Guard:
         for path, before in self._before.items():
             # A repository that is gone stays gone.
             if not os.path.isdir(os.path.dirname(path)) or (now := _snapshot(path)) == before:
-                continue
-            if self.written is not None and path in self._git_configs and path not in self.written:
-                self._before[path] = now  # the user's own change
                 continue
             try:
                 if path in self._git_configs and (keys := self._reset_settings(path, before, now)) is not None:
@@ -56,14 +70,10 @@ class Guard:
 
     def _reset_settings(self, path: str, before: Snapshot, now: Snapshot) -> list[str] | None:
         """Give each setting that is not harmless its old values. `None` if the file must be put back whole."""
-        import re
-
         if not (now and stat.S_ISREG(now[0]) and os.path.realpath(path) == path):
             return None
         try:
-            old, new = self._settings(before), self._settings(now)
-            changed = sorted(key for key in new if old.get(key) != new[key])
-            keys = [key for key in changed if not re.fullmatch(_HARMLESS_SETTING, key)]
+            keys = _may_run_programs(old := self._settings(before), self._settings(now))
             for key in keys:
                 self._config(path, "--unset-all", "--", key)
                 for value in old.get(key, ()):
@@ -106,6 +116,13 @@ class Guard:
             notice = f" The changed version is in {shutil.move(path, new_folder_in(self._keep_in))}."
         _write(path, before)
         return notice
+
+
+def _may_run_programs(old: dict[str, list[str]], new: dict[str, list[str]]) -> list[str]:
+    """The settings that have changed, and are not known to be harmless."""
+    import re
+
+    return sorted(key for key in new if old.get(key) != new[key] and not re.fullmatch(_HARMLESS_SETTING, key))
 
 
 def new_folder_in(parent: str) -> str:

@@ -103,17 +103,19 @@ def restrict_files(abi: int, grants: list[tuple[str, int]]) -> None:
     os.close(ruleset)
 
 
-def restrict_calls(families: list[int] | None, refused: list[str], referred: list[str]) -> int:
+def restrict_calls(families: list[int] | None, refused: list[str], referred: list[str], is_strict: bool = True) -> int:
     """Install a seccomp filter. Sockets of other `families` than these are refused, or referred if `socket` is.
 
-    A `referred` call waits for an answer on the descriptor that is returned.
+    A `referred` call waits for an answer on the descriptor that is returned. The ways around a filter, which are
+    32-bit calls and io_uring, are refused if it `is_strict`.
     """
     load, if_equal, if_at_least, finish = 0x20, 0x15, 0x35, 0x06
     allow, refer, refuse = ((finish, 0, 0, how) for how in (0x7FFF0000, 0x7FC00000, 0x00050000 | errno.EPERM))
     # An instruction is (operation, instructions to skip if true, to skip if false, operand).
-    program = [(load, 0, 0, 4), (if_equal, 1, 0, _MACHINE), refuse]  # a 32-bit call has other numbers
-    program += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), refuse]  # so has an x32 call
-    verdicts = dict.fromkeys(referred, refer) | dict.fromkeys([*refused, "io_uring_setup"], refuse)
+    way_around = refuse if is_strict else allow
+    program = [(load, 0, 0, 4), (if_equal, 1, 0, _MACHINE), way_around]  # a 32-bit call has other numbers
+    program += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), way_around]  # so has an x32 call
+    verdicts = dict.fromkeys(referred, refer) | dict.fromkeys(refused, refuse) | {"io_uring_setup": way_around}
     other_sockets = verdicts.pop("socket", allow if families is None else refuse)
     for name in verdicts.keys() & SYSTEM_CALLS.keys():
         program += [(if_equal, 0, 1, SYSTEM_CALLS[name]), verdicts[name]]

@@ -84,6 +84,25 @@ def build(root: str, view: list[tuple[str, str, str]]) -> None:
     call("umount2", b".", _DETACH)
 
 
+class ProtectedFiles:
+    """The view's hidden and read-only files. A mount goes when its file is replaced from outside, as by an editor."""
+
+    def __init__(self, view: list[tuple[str, str, str]]) -> None:
+        files = ((path, kind) for path, kind, _ in view if kind in ("none", "read") and not os.path.isdir(path))
+        self._sources = {path: "/dev/null" if kind == "none" else path for path, kind in files}
+
+    def cover_again(self) -> None:
+        """Mount anew over each file that has lost its mount."""
+        for path, source in self._sources.items():
+            try:
+                is_bare = source != path or not os.statvfs(path).f_flag & os.ST_RDONLY
+                if is_bare and stat.S_ISREG(os.lstat(path).st_mode):
+                    _bind(source, path)
+                    _seal(path)
+            except OSError:  # it is gone, for now
+                continue
+
+
 def _add_devices(folder: str) -> None:
     _mount_empty(folder)
     for name in _DEVICES:

@@ -16,6 +16,10 @@ import sys
 
 from harness_plugin_shell.inside.kernel import SYSTEM_CALLS, call
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _CONTINUE = 0xC0502100, 0xC0182101, 0x40182103, 1
 _HERE, _LONGEST_PATH, _LISTENING = -100, 4096, "0A"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -28,6 +32,7 @@ FILE_CALLS: dict[str, list[tuple[int | None, int]]] = {
     "symlink": [(None, 1)],
     "symlinkat": [(1, 2)],
 }
+RENAMES = [name for name in FILE_CALLS if name.startswith("rename")]
 _FOLLOWING = ("open", "creat", "truncate", "chmod", "fchmod")  # the calls that act on a link's target
 _NAMES = {number: name for name, number in SYSTEM_CALLS.items()}
 
@@ -35,12 +40,21 @@ _NAMES = {number: name for name, number in SYSTEM_CALLS.items()}
 class Referee:
     """`access` has, by path: read, write or none; or `git read` or `git write` for a file that only git may open.
 
-    The file `sockets` lists the sockets of the session's commands.
+    A config of git's has `settings`: it is read-only, and `replace_settings` decides when git renames its lock to it.
+    The file `sockets` lists the sockets of the session's commands. `is_backed_by_mounts` says that the kernel itself
+    would stop whatever is refused here.
     """
 
-    def __init__(self, access: dict[str, str], pinned: list[str], sockets: str) -> None:
+    def __init__(
+        self,
+        access: dict[str, str],
+        pinned: list[str],
+        sockets: str,
+        is_backed_by_mounts: bool,
+        replace_settings: "Callable[[str], None]",
+    ) -> None:
         self._access, self._pinned, self._sockets = access, set(pinned), sockets
-        self.written: set[str] = set()  # the files that may be git's settings, and that the command has written
+        self._is_backed_by_mounts, self._replace_settings = is_backed_by_mounts, replace_settings
 
     def serve(self, channel: _socket.socket) -> None:
         """Receive the filter's descriptor on the channel, and answer calls until the process ends."""
@@ -79,19 +93,23 @@ class Referee:
             flags = arguments[1 if name == "open" else 2]
             flags = struct.unpack("Q", _read(pid, flags, 8))[0] if name == "openat2" else flags
             writes = bool(flags & _WRITING)
-        for folder, position in FILE_CALLS[name]:
-            start = _HERE if folder is None else ctypes.c_int(arguments[folder]).value
-            given = os.fsdecode(_read(pid, arguments[position], _LONGEST_PATH).partition(b"\0")[0])
-            path = _resolved(pid, start, given, follow=name.startswith(_FOLLOWING))
+        try:
+            paths = [_path_named(pid, name, arguments, *positions) for positions in FILE_CALLS[name]]
+        except OSError:  # as for a process that forbids inspection
+            if self._is_backed_by_mounts:
+                return None
+            raise
+        if name in RENAMES and self._access.get(paths[1]) == "settings" and paths[0] == f"{paths[1]}.lock":
+            self._replace_settings(paths[1])
+            return 0
+        for path in paths:
             access = self._access_to(path)
             if access.startswith("git "):
                 access = access.removeprefix("git ") if os.readlink(f"/proc/{pid}/exe").endswith("/git") else "none"
-            moves_a_parent = name.startswith("rename") and path in self._pinned
-            if access == "none" or (writes and access == "read") or moves_a_parent:
+            moves_a_parent = name in RENAMES and path in self._pinned
+            if access == "none" or (writes and access != "write") or moves_a_parent:
                 is_there = name.startswith("mkdir") and os.path.lexists(path)  # as `mkdir -p` expects
                 raise OSError(errno.EEXIST if is_there else errno.EACCES, path)
-            if writes and path.endswith(("/config", "/config.worktree")):
-                self.written.add(path)
         return None
 
     def _access_to(self, path: str) -> str:
@@ -138,6 +156,12 @@ def _read(pid: int, address: int, size: int) -> bytes:
         return os.pread(memory, size, address)
     finally:
         os.close(memory)
+
+
+def _path_named(pid: int, name: str, arguments: list[int], folder: int | None, position: int) -> str:
+    start = _HERE if folder is None else ctypes.c_int(arguments[folder]).value
+    given = os.fsdecode(_read(pid, arguments[position], _LONGEST_PATH).partition(b"\0")[0])
+    return _resolved(pid, start, given, follow=name.startswith(_FOLLOWING))
 
 
 def _resolved(pid: int, start: int, given: str, *, follow: bool) -> str:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _GRACE_SECONDS = 1  # between SIGTERM and SIGKILL, in which git, for one, removes its lock
 _SETTLE_SECONDS = 0.2  # a process that ends this soon after its shell, as one in `>(tee log)` does, is no job
+_COVER_SECONDS = 0.1  # between looks for protected files that the user has replaced
 _ROUNDS = 500  # of killing; without a sandbox, a process under sudo cannot be killed at all
 _ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
@@ -53,9 +54,7 @@ def main(orders: dict[str, Any]) -> NoReturn:
 
         from harness_plugin_shell.inside.referee import Referee
 
-        referee = Referee(**orders["referee"])
-        if "landlock" in orders:  # there, the referee is what protects git's hooks too
-            guard.written = referee.written
+        referee = Referee(**orders["referee"], replace_settings=guard.replace_settings)
         _thread.start_new_thread(referee.serve, (channel,))
 
     watch = _Watch(orders["host"], signals, guard)
@@ -125,10 +124,13 @@ def _keep(orders: dict[str, Any], tell: int) -> None:
             return
         kernel.rename_process(b"sandbox")
         mounts.build(**orders["view"])
+        files = mounts.ProtectedFiles(orders["view"]["view"])
     kernel.adopt_orphans()
     if not (shell := os.fork()):
         _or_report(_become_shell, orders)
     os.write(tell, shell.to_bytes(4))
+    if "view" in orders:
+        _keep_calling(files.cover_again)
     while (ended := os.wait())[0] != shell:
         pass
     code = os.waitstatus_to_exitcode(ended[1])
@@ -139,6 +141,15 @@ def _keep(orders: dict[str, Any], tell: int) -> None:
     except ChildProcessError:
         while not os.path.isdir("/proc") and _signal([-shell], 0):  # macOS hands over no orphans
             time.sleep(0.1)
+
+
+def _keep_calling(function: Callable[[], None]) -> None:
+    def tick(*_: object) -> None:
+        function()
+        signal.setitimer(signal.ITIMER_REAL, _COVER_SECONDS)
+
+    signal.signal(signal.SIGALRM, tick)
+    signal.setitimer(signal.ITIMER_REAL, _COVER_SECONDS)
 
 
 def _become_shell(orders: dict[str, Any]) -> None:

@@ -124,10 +124,27 @@ def toolchains(workspace: Path) -> Iterator[Path]:
     yield from (home / name for home in {Path.home(), *homes()} for name in _TOOLCHAINS.split())
     named = (Path(each) for name in _TOOLCHAIN_VARIABLES.split() for each in os.environ.get(name, "").split(":"))
     yield from (path for path in named if path.is_absolute() and not within(path, [workspace]))
+    yield from _editable_sources(workspace)
     for name in (".venv", "venv"):
         prefix = real(workspace / name / "bin/python").parent.parent
         if any(prefix.glob("lib/python*/os.py")):  # a command may have made the link, so it must lead to a Python
             yield prefix
+
+
+def _editable_sources(workspace: Path) -> Iterator[Path]:
+    """The modules that an environment on the PATH imports from elsewhere, after `pip install -e`.
+
+    An environment in the workspace does not count: a command could make it name any folder.
+    """
+    prefixes = {real(folder).parent for folder in os.get_exec_path() if os.path.isabs(folder)}
+    environments = (each for each in prefixes if not within(each, [workspace]))
+    for site in (site for each in environments for site in each.glob("lib/python*/site-packages")):
+        for line in (line for file in site.glob("*.pth") for line in text_of(file).splitlines()):
+            if os.path.isabs(line) and not within(folder := Path(line), [workspace]):
+                yield from (*folder.glob("*.py"), *(file.parent for file in folder.glob("*/__init__.py")))
+        for finder in site.glob("__editable__*finder.py"):  # setuptools maps each package's name to its place
+            mapping = "".join(re.findall(r"(?m)^MAPPING\b.*", text_of(finder)))
+            yield from (Path(path + ending) for path in re.findall(r"'(/[^']*)'", mapping) for ending in ("", ".py"))
 
 
 def _installation(folder: Path) -> Iterator[Path]:

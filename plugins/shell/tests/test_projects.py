@@ -88,3 +88,19 @@ def test_cargo_has_a_home_to_write_in_with_what_the_user_has_fetched(sandboxed, 
     sandboxed.harness.write("Cargo.toml", "")
     assert sandboxed("cd $CARGO_HOME/registry/cache/index && touch new.crate && cat dep-1.crate") == "fetched"
     assert not (cache / "new.crate").exists()
+
+
+@pytest.mark.parametrize("style", ["path", "finder"])
+def test_an_editable_install_is_readable_unless_a_command_could_have_made_it(sandboxed, monkeypatch, style):
+    for name, venv in {"outer": Path.home() / "env", "inner": sandboxed.workspace / ".venv"}.items():
+        (package := Path.home() / name / "lib").mkdir(parents=True)
+        (package / "__init__.py").write_text(f"{name} source\n")
+        (package.parent / "notes.txt").write_text("private notes\n")
+        (site := venv / "lib/python3/site-packages").mkdir(parents=True)
+        if style == "path":
+            (site / "lib.pth").write_text(f"{package.parent}\n")
+        else:
+            (site / "__editable___lib_finder.py").write_text(f"MAPPING = { ({'lib': str(package)}) }\n")
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{venv / 'bin'}")
+    shown = sandboxed("touch a; cat ~/outer/lib/__init__.py ~/inner/lib/__init__.py ~/outer/notes.txt")
+    assert "outer source" in shown and "inner source" not in shown and "private notes" not in shown

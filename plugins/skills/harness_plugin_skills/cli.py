@@ -65,7 +65,7 @@ def skills(launch: Launch, folders: tuple[Path, ...], query: str | None, watch: 
 @json_option
 @place_options
 def validate(launch: Launch, paths: tuple[Path, ...], as_json: bool) -> None:
-    """Hold skills strictly to the format. Exits with 1 if any departs from it.
+    """Check skills strictly against the format. Exits with 1 if any is not valid.
 
     Each of PATHS is a SKILL.md, a skill or a folder of skills; by default, the workspace's.
     """
@@ -105,7 +105,7 @@ def _rows(launch: Launch, snapshot: Snapshot) -> dict[Path, Row]:
         }
     for each in snapshot.skipped:
         row = {"name": each.name, "description": "", "path": str(each.path), "status": "skipped", "problems": []}
-        kept = " The last good version stays in use." * (each.path in rows and each.is_fault)
+        kept = " The last good version stays in use." if each.path in rows and each.is_fault else ""
         rows.setdefault(each.path, row)["problems"].append(each.problem + kept)
     return rows
 
@@ -164,11 +164,13 @@ def _watch(launch: Launch, catalog: Catalog, as_json: bool) -> None:
 
 def _changes(launch: Launch, before: Snapshot, after: Snapshot) -> Iterator[tuple[str, Row]]:
     old, new = _rows(launch, before), _rows(launch, after)
-    was, now = ({each.path for each in snapshot.skipped if each.is_fault} for snapshot in (before, after))
+    was_broken, is_broken = ({each.path for each in seen.skipped if each.is_fault} for seen in (before, after))
     unchanged = {*before.skills.values(), *before.agents.values()}
     edited = {skill.path for skill in (*after.skills.values(), *after.agents.values()) if skill not in unchanged}
     yield from (("removed", row) for path, row in old.items() if path not in new)
     for path, row in new.items():
         if row != old.get(path) or path in edited:
-            usable = "mended" if path in was else "changed" if path in old else "added"
-            yield "broken" if path in now else usable if row["status"] == "loaded" else "skipped", row
+            if path in is_broken or row["status"] != "loaded":
+                yield "broken" if path in is_broken else "skipped", row
+            else:
+                yield "mended" if path in was_broken else "changed" if path in old else "added", row

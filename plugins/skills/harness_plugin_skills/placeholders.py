@@ -18,8 +18,10 @@ _IN_TEXT = re.compile(
     rf"|{_VALUE}",
     re.MULTILINE,
 )
-_IN_COMMAND = re.compile(rf"\\.|\$\(|['\"()]|{_VALUE}")
-_CLOSERS = {"'": "'", '"': '"', "$(": ")", "(": ")"}
+_IN_COMMAND = re.compile(rf"\\.|\$\(|['\"()\n]|(?<![^\s;&|(])#|{_VALUE}")
+_CLOSERS = {"'": "'", '"': '"', "$(": ")", "(": ")", "#": "\n"}
+# Quotes do not keep a value from being run in a here-document, backticks, $'...', arithmetic or ${name:-...}.
+_DEFEATS_QUOTES = re.compile(r"(?<!<)<<(?!<)|`|\$'|\(\(|\$\[|\$\{[^}]{0,200}\$")
 _MOST_CALLS = 50
 
 
@@ -39,7 +41,7 @@ class Template:
         self._room = max(len(arguments), 100_000)
         self.took_arguments = False  # known once it is filled
         try:
-            self._words = shlex.split(arguments[:10_000])
+            self._words = shlex.split(arguments) if len(arguments) <= 10_000 else arguments.split()  # shlex is slow
         except ValueError:  # an apostrophe
             self._words = arguments.split()
 
@@ -58,6 +60,8 @@ class Template:
 
         def fill(match: re.Match[str]) -> str:
             if not (call := self._call(match)):
+                if command := match["command"] or match["block"]:
+                    return f"[Not run, because an argument cannot be quoted safely in it: {command.strip()}]"
                 return self._value(match)
             result = next((text for made, text in results if made == call), None)
             if call["tool"] == "shell":
@@ -70,7 +74,8 @@ class Template:
 
     def _call(self, match: re.Match[str]) -> Call | None:
         if command := match["command"] or match["block"]:
-            return Call(tool="shell", arguments={"command": self._command(command.strip())})
+            quoted = self._command(command.strip())
+            return None if quoted is None else Call(tool="shell", arguments={"command": quoted})
         if match["file"]:
             return Call(tool="read_file", arguments={"path": re.sub(_VALUE, self._value, match["file"].rstrip(".:?!"))})
         return None
@@ -91,24 +96,29 @@ class Template:
         self.took_arguments, self._room = True, self._room - len(text)
         return text if self._room >= 0 else "(the same arguments)"
 
-    def _command(self, command: str) -> str:
-        """The command with its values quoted, so that the shell reads none of them as code."""
-        opened = [""]  # the quotes and brackets around the present place
+    def _command(self, command: str) -> str | None:
+        """The command with its values quoted, so that the shell runs none of them; `None` if quotes cannot do that."""
+        opened = [""]  # the quotes, brackets and comment around the present place
+        quoted: list[str] = []  # the placeholders whose values needed quotes
 
         def fill(match: re.Match[str]) -> str:
             token, quote = match[0], opened[-1].strip("$(")
             if token == "$(" or not token.startswith("$"):
-                if token == _CLOSERS.get(opened[-1]):
+                if token == _CLOSERS.get(opened[-1]) or (quote, token) == ("'", "\\'"):  # in '...' nothing escapes
                     opened.pop()
                 elif token in _CLOSERS and (not quote or (quote, token) == ('"', "$(")):
                     opened.append(token)
                 return token
             if token.startswith("$ARGUMENTS") and not self._arguments:
                 return ""
-            if (value := self._value(match)) == token:
+            if quote == "#" or (value := self._value(match)) == token:
                 return token
-            if quote:
-                return f"{quote}{shlex.quote(value)}{quote}" if shlex.quote(value) != value else value
-            return shlex.join(self._words) if token == "$ARGUMENTS" else shlex.quote(value)
+            words = self._words if token == "$ARGUMENTS" and not quote else [value]
+            if (text := shlex.join(words)) == " ".join(words):
+                return text
+            quoted.append(token)
+            return f"{quote}{text}{quote}"
 
-        return _IN_COMMAND.sub(fill, command)
+        filled = _IN_COMMAND.sub(fill, command)
+        is_unsafe = any(not token.startswith("${") for token in quoted) and _DEFEATS_QUOTES.search(command)
+        return None if is_unsafe else filled

@@ -218,7 +218,7 @@ async def _list_skills(session: Session, query: str) -> str:
         skills = await in_thread(search, skills, query)
     names = [f"{'/' if skill.user_invocable else ' '}{command_name(skill)}" for skill in skills[:50]]
     lines = [
-        f"{name:{max(map(len, names))}}  {'(loaded) ' * (skill.name in loaded)}{shorten(skill.description, 90)}"
+        f"{name:{max(map(len, names))}}  {'(loaded) ' if skill.name in loaded else ''}" + shorten(skill.description, 90)
         for name, skill in zip(names, skills, strict=False)
     ]
     if len(skills) > len(names):

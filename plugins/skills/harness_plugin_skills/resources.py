@@ -13,7 +13,7 @@ _LISTED = 40
 
 def file_list(skill: Skill, folder: Path | None = None) -> str:
     names = list(islice(_files(skill, folder or skill.folder), _LISTED + 1))
-    return ", ".join(names[:_LISTED] + ["and more"] * (len(names) > _LISTED))
+    return ", ".join([*names[:_LISTED], "and more"] if len(names) > _LISTED else names)
 
 
 def _files(skill: Skill, top: Path) -> Iterator[str]:

@@ -41,7 +41,7 @@ def changes(before: Snapshot, after: Snapshot, room: int) -> str:
     in_use = {skill.path: skill for skill in new.values()}
     for path, fault in now.items():
         if was.get(path) != fault:
-            meanwhile = " Its last good version stays in use." * (path in in_use)
+            meanwhile = " Its last good version stays in use." if path in in_use else ""
             lines.append(f"- broken {path}: {fault.problem}{meanwhile}")
     lines += (f"- mended {in_use[path].name}" for path in was if path not in now and path in in_use)
     if len(kept := _fitting(lines, max(room, 2000))) < len(lines):

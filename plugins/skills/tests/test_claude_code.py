@@ -1,6 +1,7 @@
 """Commands, agents and plugins that were written for Claude Code, with the real shell, files and approval."""
 
 import json
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -146,3 +147,31 @@ def test_a_cloned_marketplace_is_listed_and_doctor_names_what_has_no_effect(harn
     assert {("tide", "command"), ("pilot", "agent")} <= {(row["name"], row["kind"]) for row in rows}
     said = " ".join(harness.cli("doctor").stdout.split())
     assert [each for each in ("hooks/hooks.json", "`context`", "'opus'", "output-styles") if each not in said] == []
+
+
+@pytest.mark.parametrize(
+    ("block", "is_run"),
+    [
+        ("# don't quote it\nprintf %s $0", True),
+        ("printf %s $0 # that is, $0", True),
+        ("printf %s '#' >/dev/null; printf %s $0", True),
+        ("printf %s '\\' >/dev/null; printf %s $0", True),
+        ("cat <<END\n$0\nEND", False),
+        ("echo `echo $0`", False),
+        ('echo "${unset:-$0}"', False),
+        ("echo $(( $0 ))", False),
+    ],
+)
+def test_no_shell_syntax_around_an_argument_makes_it_code(tmp_path, block, is_run):
+    argument = "a[$(touch made)]; `touch made`\ntouch made"
+    text = template(f"```!\n{block}\n```", shlex.quote(argument))
+    commands = [["bash", "-c", each["arguments"]["command"]] for each in text.calls()]
+    printed = [subprocess.run(each, capture_output=True, text=True, cwd=tmp_path).stdout for each in commands]
+    assert not list(tmp_path.iterdir()) and printed == ([argument] if is_run else [])
+    assert is_run or "cannot be quoted" in text.filled([])
+    assert template(f"```!\n{block}\n```", "7").calls()
+
+
+def test_a_long_argument_reaches_a_command_whole():
+    (made,) = template("!`echo $ARGUMENTS`", "word " * 3000 + "last").calls()
+    assert made["arguments"]["command"].endswith("word last")

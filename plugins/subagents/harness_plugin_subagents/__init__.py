@@ -1,11 +1,10 @@
 """Background agents: child sessions that the model can start, list, wait for, continue and cancel."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from copy import copy
 
-from harness_host import ContextProvider, Middleware, OrchestrationResult, Rule, Session, Tool, hookimpl
+from harness_host import ContextProvider, Middleware, OrchestrationResult, Rule, Session, Tool, counted, hookimpl
 from harness_plugin_subagents import files
-from harness_plugin_subagents.reports import background_agents, has_ended, send_news, untold
+from harness_plugin_subagents.reports import background_agents, has_ended, is_over, send_news, untold
 from harness_plugin_subagents.roster import Roster
 from harness_plugin_subagents.settings import Profile, Settings
 from harness_plugin_subagents.tools import StartAgent, manage_agents
@@ -21,20 +20,16 @@ class Subagents(ContextProvider):
     def __init__(self, settings: Settings) -> None:
         self._roster = Roster(settings)
         self._has_named = bool(settings.agents)
-        self._tools = {lean: [StartAgent(self._roster), copy(manage_agents)] for lean in (False, True)}
-        for lean, tools in self._tools.items():
-            for each in tools:
-                each.lean = lean
+        self._tools = [StartAgent(self._roster), manage_agents]
 
     def before_answer(self, session: Session) -> None:
         send_news(session)
 
     def tools(self, session: Session) -> Iterable[Tool]:
         may_spawn = len(session.lineage) <= session.limits.child_depth
-        if not (may_spawn and (self._roster.agents or files.profiles(session))):
-            return ()
-        # Agents that the user has named are offered to any model.
-        return self._tools[session.lean and (self._has_named or bool(files.profiles(session)))]
+        # A small model gets the tools only for agents that the user has named.
+        in_settings = self._has_named if session.lean else self._roster.agents
+        return self._tools if may_spawn and (in_settings or files.are_defined(session)) else ()
 
     def rules(self, session: Session) -> Iterable[Rule]:
         if not session.parent:
@@ -51,7 +46,7 @@ class Subagents(ContextProvider):
 
     def status(self, session: Session) -> str | None:
         running = sum(not has_ended(report) for report in session.state.children.values())
-        return f"{running} agent{'s' * (running > 1)} running" if running else None
+        return f"{counted(running, 'agent')} running" if running else None
 
 
 class Resumer(Middleware):
@@ -66,7 +61,7 @@ class Resumer(Middleware):
         self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
     ) -> OrchestrationResult:
         for report in untold(session) if session.state.children else ():
-            if not has_ended(report):
+            if not is_over(report, session):
                 agent, timeout = self._roster.build(report["agent"], session), self._roster.timeout(report["agent"])
                 await session.spawn(agent, report["task"], key=report["key"], id=report["session"], timeout=timeout)
         return await call_next()

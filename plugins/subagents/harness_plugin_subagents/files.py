@@ -1,5 +1,6 @@
 """The agents that `agents/*.md` files define. The skills plugin's catalog finds the files and follows their changes."""
 
+import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -43,6 +44,11 @@ class _OnlyCommands(Rule):
         if subjects and all(_matches(subject, self._globs) for subject in subjects):
             return None
         return Fail(f"This agent may run only: {', '.join(self._globs)}.")
+
+
+def are_defined(session: Session) -> bool:
+    catalog = session.service(CATALOG)
+    return bool(catalog and catalog.current().agents)
 
 
 def profiles(session: Session) -> dict[str, FileProfile]:
@@ -93,7 +99,7 @@ def _profile(agent: Skill, snapshot: Snapshot, session: Session) -> FileProfile:
         description=agent.description,
         instructions=instructions,
         model=model if has_model else None,
-        max_steps=int(steps) or None if steps.isdecimal() and len(steps) < 10 else None,
+        max_steps=int(steps) if re.fullmatch(r"[1-9][0-9]{0,8}", steps) else None,
         tools=tools,
         commands=commands,
         # A pattern here takes away the whole tool.

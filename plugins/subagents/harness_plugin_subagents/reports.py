@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
 
-from harness_host import Check, EventType, Outcome, Session, Warn, events, rule, shorten
+from harness_host import Check, EventType, Key, Outcome, Session, Warn, events, rule, shorten
 
 Report = Mapping[str, Any]
 
@@ -21,6 +21,7 @@ class _Told(TypedDict):
 
 STARTED = EventType[Started]("subagents.started")
 _TOLD = EventType[_Told]("subagents.told")
+_SENT_AT = Key[tuple[int, int]]("subagents.sent_at")  # the turn, and the number of children's reports
 
 
 def short_id(report: Report) -> str:
@@ -31,6 +32,11 @@ def has_ended(report: Report) -> bool:
     return report["status"] not in ("running", "waiting", "interrupted")
 
 
+def is_over(report: Report, session: Session) -> bool:
+    """Whether the child has ended, or was left unfinished by an earlier turn."""
+    return has_ended(report) or report["session"] not in session.state.children
+
+
 def ours(session: Session) -> dict[str, Report]:
     """The latest report of each child that this plugin started, in any turn, by its short id."""
     keys = {event.data["key"] for event in session.events(STARTED)}
@@ -38,13 +44,12 @@ def ours(session: Session) -> dict[str, Report]:
 
 
 def untold(session: Session) -> list[Report]:
-    """This turn's children whose ending the model has yet to see, running ones included."""
+    """The children, of any turn, whose ending the model has yet to see. Running ones are among them."""
     calls = session.state.all_calls
-    keys = {event.data["key"] for event in session.events(STARTED)}
-    for told in (event.data for event in session.events(_TOLD)):
-        if not told["call"] or calls[told["call"]].outcome == Outcome.OK:  # a kill can come before the result
-            keys.discard(told["key"])
-    return [report for report in session.state.children.values() if report["key"] in keys]
+    marks = (event.data for event in session.events(_TOLD))
+    # A kill can come between the mark and the result of the call that made it.
+    told = {mark["key"] for mark in marks if not mark["call"] or calls[mark["call"]].outcome == Outcome.OK}
+    return [report for report in ours(session).values() if report["key"] not in told]
 
 
 def mark_told(session: Session, report: Report, call: str | None) -> None:
@@ -52,9 +57,16 @@ def mark_told(session: Session, report: Report, call: str | None) -> None:
 
 
 def send_news(session: Session) -> None:
-    for report in filter(has_ended, untold(session)) if session.state.children else ():
-        session.send(session.bounded(described(report)), "a background agent")
-        mark_told(session, report, None)
+    """Queue a message for each ending that is new. At most steps there is none, which takes no search to tell."""
+    now = session.state.turn, len(session.events(events.CHILD))
+    if not now[1] or session.local.get(_SENT_AT) == now:
+        return
+    session.local[_SENT_AT] = now
+    for report in untold(session):
+        if is_over(report, session):
+            hint = "" if has_ended(report) else " An earlier turn left it unfinished. Its id continues it."
+            session.send(session.bounded(described(report) + hint), "a background agent")
+            mark_told(session, report, None)
 
 
 def heading(report: Report) -> str:
@@ -74,7 +86,7 @@ def described(report: Report) -> str:
 
 @rule(on="answer", live=True, verifies=False, fits=lambda check: bool(check.session and check.session.state.children))
 async def background_agents(check: Check, session: Session) -> list[Warn]:
-    """Shows each background agent that failed or was stopped. Whether the work is done anyway, other rules judge."""
+    """Warns of each background agent that failed or was stopped. Other rules judge whether the work is done."""
 
     def failures() -> Iterator[Report]:
         for child in session.state.children.values():

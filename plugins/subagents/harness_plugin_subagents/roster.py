@@ -90,30 +90,30 @@ class _Delegate(ReActAgent):
 
     def __init__(self, name: str, profile: Profile, parent: Session) -> None:
         super().__init__(name, model=profile.model, max_steps=profile.max_steps, description=profile.description)
-        self._profile, self._like = profile, parent.agent
+        self._profile, self._parent = profile, parent.agent
         self._allowed = set(filter(profile.allows, parent.tools))
         self.rules = [*profile.rules()] if isinstance(profile, FileProfile) else []
-        self.fallback_names = self._like.fallback_names
+        self.fallback_names = self._parent.fallback_names
         inherited = (each for each in parent.providers if each.inherited)
         has_all = profile.tools is None and self._allowed == parent.tools.keys()
         self.providers = [each if has_all else _Narrowed(each, self._allowed) for each in inherited]
 
     def choose_tools(self, session: Session) -> list[Tool]:
         # Paging through its own results gives an agent no new power.
-        return [each for each in self._like.choose_tools(session) if each.name in {*self._allowed, "read_result"}]
+        return [each for each in self._parent.choose_tools(session) if each.name in {*self._allowed, "read_result"}]
 
     def instructions(self, session: Session) -> str:
-        eldest = self._like
-        while isinstance(eldest, _Delegate):
-            eldest = eldest._like
-        return "\n\n".join(filter(None, [eldest.instructions(session), _ROLE, self._profile.instructions]))
+        first = self._parent
+        while isinstance(first, _Delegate):
+            first = first._parent
+        return "\n\n".join(filter(None, [first.instructions(session), _ROLE, self._profile.instructions]))
 
 
 class _Narrowed(ContextProvider):
-    """A provider without the tools that are not allowed. If that leaves it none, it is silent; its rules still hold."""
+    """A provider without the tools that are not allowed. With none left it adds no text, and its rules hold."""
 
     def __init__(self, inner: ContextProvider, allowed: Collection[str]) -> None:
-        self._inner, self._allowed, self._speaks = inner, allowed, True
+        self._inner, self._allowed, self._gives_text = inner, allowed, True
         self.name, self.plugin, self.guards = inner.name, inner.plugin, inner.guards
 
     def open(self, session: Session) -> Any:
@@ -125,14 +125,14 @@ class _Narrowed(ContextProvider):
     def tools(self, session: Session) -> Iterable[Tool]:
         offered = list(self._inner.tools(session))
         kept = [each for each in offered if getattr(each, "name", None) in self._allowed]
-        self._speaks = bool(kept) or not offered or self.guards  # a guard speaks of every tool
+        self._gives_text = bool(kept) or not offered or self.guards  # a guard's text is about every tool
         return kept
 
     def rules(self, session: Session) -> Iterable[Rule]:
         return self._inner.rules(session)
 
     def instructions(self, session: Session) -> Any:
-        return self._inner.instructions(session) if self._speaks else None
+        return self._inner.instructions(session) if self._gives_text else None
 
     def calls(self, session: Session) -> Sequence[PlannedCall]:
         return self._inner.calls(session)
@@ -141,7 +141,7 @@ class _Narrowed(ContextProvider):
         self._inner.before_answer(session)
 
     def note(self, session: Session) -> Any:
-        return self._inner.note(session) if self._speaks else None
+        return self._inner.note(session) if self._gives_text else None
 
 
 class _Missing(BaseAgent):

@@ -15,6 +15,7 @@ from harness_plugin_subagents.reports import (
     described,
     has_ended,
     heading,
+    is_over,
     mark_told,
     ours,
     short_id,
@@ -45,15 +46,11 @@ class StartAgent(Tool):
         if not task.strip():
             raise ToolError("The task is empty. Say what the agent is to do, with all that it needs to know.")
         earlier = _find(session, id) if id else None
-        if (
-            earlier
-            and earlier["key"] != key
-            and earlier["session"] in session.state.children
-            and not has_ended(earlier)
-        ):
+        if earlier and earlier["key"] != key and not is_over(earlier, session):
             raise ToolError(f"Agent {short_id(earlier)} has not ended. Wait for it, or cancel it.")
-        name = earlier["agent"] if earlier else known_name(agent or GENERAL, roster.offered(session), session)
-        if name not in (offered := roster.offered(session)):
+        offered = roster.offered(session)
+        name = earlier["agent"] if earlier else known_name(agent or GENERAL, offered, session)
+        if name not in offered:
             raise ToolError(f"There is no agent {name!r}. {suggest(name, offered)}")
         # An answer that the model has not seen would be lost under the new turn's.
         unseen = [each for each in untold(session) if earlier and each["key"] == earlier["key"] != key]

@@ -434,3 +434,30 @@ def test_the_tools_are_small_and_left_out_of_a_small_window(harness):
     sent = [{"type": "function", "function": spec} for spec in specs if "agent" in spec.name]
     assert len(sent) == 2 and len(to_json(sent)) <= 750
     assert not harness.run(["Ok"], context_window=8000).model.requests[0].tools
+
+
+def test_a_new_turn_hears_once_of_the_children_that_the_turn_before_left(harness, gates, hang):
+    def go_on(request):
+        return start("Go on.", id=re.search(r"Agent (\w+) \(general\): interrupted", cast.parts["root"].seen())[1])
+
+    async def hang_once_one_has_ended(request):
+        await gates["hanging"].wait()
+        gates["answer"].set()
+        await asyncio.Event().wait()
+
+    root = [[start("a"), start("b")], hang_once_one_has_ended, go_on, WAIT, "Done.", "Again."]
+    cast = Cast(root=root, a=[after(gates["answer"], "Apple")], b=[hang, "Banana"])
+    agent = harness.agent(cast)
+
+    async def interrupt():
+        async def one_has_ended():
+            return any(each.data.get("answer") for each in await agent.store.read("s") if each.type == "child")
+
+        run = asyncio.create_task(agent.arun("root", session="s"))
+        await until(one_has_ended)
+        run.cancel()
+        await asyncio.wait([run])
+
+    asyncio.run(interrupt())
+    assert agent.run("Carry on.", session="s").success and agent.run("More.", session="s").success
+    assert [cast.parts["root"].seen().count(each) for each in ("Apple", "Banana", "): interrupted")] == [1, 1, 1]

@@ -23,7 +23,7 @@ def session_folder(name: str, uid: str) -> str:
 
 
 def workspace_folder(workspace: Path | None) -> str:
-    """Without a workspace the store is the caller's own, and so is the choice of who shares it."""
+    """Without a workspace, all sessions that the caller gives the same store share one folder."""
     return f"workspaces/{_slug(workspace.name)}-{digest(str(workspace))}" if workspace else "shared"
 
 
@@ -59,7 +59,7 @@ class Notebook:
         return [f"{'Shared' if prefix else 'Own'} notes: {root / folder}" for prefix, folder in self.folders.items()]
 
     def is_surely_empty(self) -> bool:
-        """True of most sessions, and quicker to tell than a thread is to wake."""
+        """A check that needs no thread. Most sessions have no notes."""
         if not isinstance(self.store, NoteFiles):
             return False
         return not any(os.path.lexists(self.store.root / folder) for folder in self.folders.values())

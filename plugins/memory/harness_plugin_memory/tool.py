@@ -20,19 +20,23 @@ class Memory(Tool):
         self.description = (
             "Your notes, kept when the conversation is shortened. write saves `text` as `name`, "
             "edit puts `text` in place of `old`, search finds the words of `text`."
-        ) + " Later sessions see those named shared/NAME." * shares
+        )
+        if shares:
+            self.description += " Later sessions see those named shared/NAME."
 
     async def describe(self, arguments: dict[str, Any], session: Session) -> Action:
-        """Only a change to a shared note reaches beyond the session, and it would steer every later one."""
+        """Only a change to a shared note counts as a write, since it can steer every later session."""
         action = arguments["action"]
         if missing := [key for key in _NEEDS[action] if not arguments.get(key)]:
             raise ToolError(f"{action} needs {' and '.join(f'`{key}`' for key in missing)}.")
         if action == "edit" and arguments.get("text") is None:
             raise ToolError("edit needs `text`, which may be empty.")
         if action == "search":
-            return Action([])
+            return Action(["read"])
         name = clean_name(arguments["name"])
-        if action == "read" or not (self._shares and name.startswith(SHARED)):
+        if action == "read":
+            return Action(["read"], subjects=[name])
+        if not (self._shares and name.startswith(SHARED)):
             return Action([], subjects=[name])
         signed = (("-", arguments.get("old") or ""), ("+", arguments.get("text") or ""))
         lines = (sign + line for sign, text in signed for line in text.splitlines())

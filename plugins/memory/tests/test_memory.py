@@ -156,3 +156,14 @@ def test_a_fork_starts_with_a_copy_of_the_notes(harness):
     agent.run("Go.", session="s")
     assert agent.run("Go on.", session=agent.sessions.fork("s")).success
     assert sorted(file.read_text() for file in harness.home.rglob("a.md")) == ["One", "Two"]
+
+
+def test_only_reading_is_safe_to_repeat_after_a_kill(harness):
+    script = [
+        memory("write", "a", "x"),
+        memory("read", "a"),
+        memory("search", text="x"),
+        memory("edit", "a", "xy", old="x"),
+    ]
+    calls = harness.use("approval").run([*script, "Done."]).assert_completed().result.state.calls
+    assert [each.repeatable for each in calls] == [False, True, True, False]

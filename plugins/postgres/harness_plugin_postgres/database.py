@@ -56,7 +56,7 @@ def _set_up(connection: Connection) -> None:
 
 
 def _is_outage(error: psycopg.OperationalError) -> bool:
-    """A lost connection, a shutdown or a deadlock; not a full disk, which waiting does not mend."""
+    """A lost connection, a shutdown or a deadlock; not a full disk, which waiting does not fix."""
     return error.sqlstate is None or error.sqlstate.startswith(("08", "57P", "40"))
 
 
@@ -65,7 +65,8 @@ class Database:
         self._parameters, self._outage_seconds = _parameters(url), settings.outage_seconds
         host, port, name = (self._parameters.get(key, "") for key in ("host", "port", "dbname"))
         self.name = f"postgresql://{host}{port and ':'}{port}/{name}"
-        self._is_down = False
+        self.is_stalled = False  # while a query waits to be tried again
+        self._has_warned = False
         self._pool = ConnectionPool(
             kwargs=self._parameters,
             configure=_set_up,
@@ -103,18 +104,19 @@ class Database:
                 try:
                     with self._pool.connection(2 * _RECONNECT_SECONDS) as connection:
                         cursor = connection.execute(statement, values)
-                        self._is_down = False
+                        self.is_stalled = self._has_warned = False
                         return cursor.fetchall() if cursor.rownumber is not None else []
                 except psycopg.OperationalError as error:
                     if isinstance(error, PoolClosed) or not _is_outage(error):
                         raise
+                    self.is_stalled = True
                     deadline = deadline or time.monotonic() + self._outage_seconds
                     if time.monotonic() >= deadline:
                         if isinstance(error, PoolTimeout):
                             self.connect().close()  # raises the cause, which the pool keeps to itself
                         raise
-                    if not (self._is_down or isinstance(error, PoolTimeout)):
-                        self._is_down = True
+                    if not (self._has_warned or isinstance(error, PoolTimeout)):
+                        self._has_warned = True
                         log.warning("Lost the journal %s. Trying again for %g s.", self.name, self._outage_seconds)
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Shows other machines that this process is alive, by an advisory lock on a connection of its own.
 
-PostgreSQL is the judge. It drops the lock at once if the process dies, and by `idle_session_timeout` if the process
-freezes or is cut off. A wrong judgement costs no data, because every append checks its lease.
+PostgreSQL drops the lock at once if the process dies, and by `idle_session_timeout` if the process
+freezes or is cut off. If it drops the lock of a live process, no data is lost: every append checks its lease.
 """
 
 import secrets
@@ -56,5 +56,5 @@ class Presence:
             with self._lock:
                 values = self.key, self._last_lease, list(self._leases)
             connection.execute("SELECT harness.release(%s, 0, %s, %s::bigint[])", values)
-            # None will come, but unlike a sleep this ends as soon as the connection does.
+            # No notification is expected. Unlike a sleep, this wait ends as soon as the connection does.
             list(connection.notifies(timeout=min(self._timeout / 5, 1)))

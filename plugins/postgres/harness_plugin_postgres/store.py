@@ -61,6 +61,10 @@ class PostgresStore(Store):
         with database.faults(), database.connect() as connection:
             migrate(connection, database.name)
 
+    @property
+    def is_stalled(self) -> bool:  # type: ignore[override]
+        return self._database.is_stalled
+
     async def acquire(self, session: str) -> Lease:
         presence, number = self._presence, self._presence.new_lease()
         try:

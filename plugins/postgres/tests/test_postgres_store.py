@@ -275,3 +275,24 @@ def test_a_long_outage_ends_the_run_and_it_resumes(harness, own_server):
 def test_loading_the_plugin_does_not_import_the_driver():
     code = "import sys, harness_host; harness_host.Host(only=['postgres']).check(); print('psycopg' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_an_interrupt_does_not_wait_for_a_database_that_is_down(harness, own_server):
+    async def scenario():
+        stopped = asyncio.Event()
+
+        async def stop_the_database(request):
+            await asyncio.to_thread(own_server.stop)
+            stopped.set()
+            return "Lost."
+
+        run = asyncio.create_task(harness.agent([stop_the_database], store=own_server.url).arun("Go."))
+        await stopped.wait()
+        run.cancel()
+        try:
+            assert (await asyncio.wait([run], timeout=30))[0]
+        finally:
+            await asyncio.to_thread(own_server.start)
+
+    harness.use("postgres").configure(plugins={"postgres": {"outage_seconds": 3600}})
+    asyncio.run(scenario())

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from harness_host import (
     FORMAT,
@@ -31,13 +30,12 @@ from harness_plugin_temporal import waiting
 from harness_plugin_temporal.connection import TemporalError, connection
 from harness_plugin_temporal.driver import CANCELLED
 from harness_plugin_temporal.orders import SUBMITTED, Order, Standing, new_event, owning
-from harness_plugin_temporal.settings import configured, portable
+from harness_plugin_temporal.settings import BOUNDING_HOOKS, configured, credentials, has_hooks, portable
 from harness_plugin_temporal.tasks import Task, check_text
 from harness_plugin_temporal.workflow import Job
 
 _AT_ONCE = 8
-# A plugin with any of these changes what a run may do, or what counts as completed.
-_SHAPING = ("tools", "context_providers", "verifier_rules", "termination_conditions", "middleware")
+_NEEDED_HOOKS = ("tools", "context_providers", *BOUNDING_HOOKS)  # a worker must have each plugin with one of these
 
 
 def _read_flow(given: Path | tuple[str, str]) -> Launch:
@@ -62,9 +60,7 @@ class Cluster:
         self.store = open_store(store, self.host)
         self.desk = SessionClient(self.store, host=self.host)
         self._plugins = {
-            name: plugin.version
-            for name, plugin in self.host.plugins.items()
-            if any(plugin.records.get(f"harness_{hook}") for hook in _SHAPING)
+            name: plugin.version for name, plugin in self.host.plugins.items() if has_hooks(plugin, _NEEDED_HOOKS)
         }
 
     async def asubmit(self, task: str | None = None, context: Mapping[str, Any] | None = None, **options: Any) -> str:
@@ -155,9 +151,8 @@ class Cluster:
             source = flow.path.name, launch.flow_source[1]
             layers = layers if flow.layer.values in layers else [dict(flow.layer.values), *layers]
         check_text(text, self.host.settings.limits.message_bytes)
-        for address in (urlsplit(str(layer.get("base_url", ""))) for layer in layers):
-            if "@" in address.netloc or address.query:
-                raise SetupError("That base_url may hold a credential, and a task is stored. Set it on the workers.")
+        if secret := [key for layer in layers for key in credentials(self.host, layer)]:
+            raise SetupError(f"{secret[0]} may hold a credential, and a task is stored. Set it on the workers.")
         required = [{"require": self.host.settings.require}] if self.host.settings.require else []
         try:
             context, layers = from_json(to_json([context, [*filter(None, map(portable, layers)), *required]]))
@@ -167,6 +162,7 @@ class Cluster:
             queue=self.settings.queue,
             task=text,
             context=context,
+            user=task.user,
             agent=task.agent,
             flow=source,
             workspace=str(task.workspace) if task.workspace else None,

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import IO, Any
@@ -28,7 +28,7 @@ from harness_host.cli import (
 )
 from harness_plugin_temporal.cluster import Cluster
 from harness_plugin_temporal.orders import SUBMITTED
-from harness_plugin_temporal.settings import portable
+from harness_plugin_temporal.settings import credentials, portable
 from harness_plugin_temporal.tasks import Task, read_tasks
 from harness_plugin_temporal.worker import Worker
 
@@ -89,7 +89,7 @@ def cancel(launch: Launch, sessions: tuple[str, ...], now: bool) -> None:
         except SetupError as error:
             failed = True
             say(f"Error: {error}", err=True)
-    raise click.exceptions.Exit(2 * failed)
+    raise click.exceptions.Exit(2 if failed else 0)
 
 
 @click.command(cls=RunCommand)
@@ -146,13 +146,9 @@ def submit(
     async def queue() -> list[str]:
         if resume:
             await _resume(cluster, launch, resume, agent=options["agent"], workspace=chosen)
-        sessions = (
-            [resume]
-            if resume
-            else await cluster.asubmit_all(batch)
-            if batch
-            else [await cluster.asubmit(**dict(shared))]
-        )
+            sessions = [resume]
+        else:
+            sessions = await cluster.asubmit_all(batch) if batch else [await cluster.asubmit(**dict(shared))]
         if not await cluster.temporal.has_workers():
             say(f"No worker serves the queue {cluster.settings.queue} yet. Start one: harness worker", err=True)
         return sessions
@@ -173,14 +169,18 @@ def submit(
 
 def _travelling(launch: Launch) -> list[dict[str, Any]]:
     """The settings that belong to the task. The system's and the user's files stay here, but for their `require`."""
+
+    def without_local(values: Mapping[str, Any], local: Sequence[str] = _LOCAL) -> dict[str, Any]:
+        return portable(values, [*local, *credentials(launch.host, values)])
+
     files = {str(launch.workspace / "harness.toml"), str(launch.config)}
-    layers = [portable(layer.values, _LOCAL) for layer in launch.layers if layer.source in files]
+    layers = [without_local(layer.values) for layer in launch.layers if layer.source in files]
     layers += [dict(launch.flow.layer.values)] if launch.flow else []
-    layers += (portable(layer.values, _LOCAL) for layer in launch.layers if layer.variables)
+    layers += (without_local(layer.values) for layer in launch.layers if layer.variables)
     bare = Launch(launch.workspace)  # its origin has the variables of plugins' flags, such as HARNESS_CHECK
     bare.host = launch.host
-    layers += (portable(variables, _LOCAL) for variables in bare.origin()["flags"])
-    layers += (portable(flags, [key for key in _LOCAL if key != "model"]) for flags in launch.earlier_flags)
+    layers += (without_local(variables) for variables in bare.origin()["flags"])
+    layers += (without_local(flags, [key for key in _LOCAL if key != "model"]) for flags in launch.earlier_flags)
     return [layer for layer in (*layers, portable(launch.flags)) if layer]
 
 

@@ -83,11 +83,11 @@ class Driver:
 
     async def _advance(self, job: Job, live: list[Session]) -> Next:
         name, takeovers = job.session, activity.info().attempt - 1
-        is_hopeless = takeovers > self._settings.max_takeovers
+        is_given_up = takeovers > self._settings.max_takeovers
         if not (standing := Standing.of(await self._sessions.store.read(name))):
             log.warning("%s: not in this worker's journal. It was deleted, or submitted with another --store.", name)
             quiet = ApplicationErrorCategory.BENIGN  # the SDK then logs no traceback
-            raise ApplicationError("It is not in the worker's journal.", non_retryable=is_hopeless, category=quiet)
+            raise ApplicationError("It is not in the worker's journal.", non_retryable=is_given_up, category=quiet)
         if standing.has_ended or standing.order.queue != self._settings.queue:
             return Next()
         if job.cancelled and not standing.is_cancelled:
@@ -97,7 +97,7 @@ class Driver:
             return self._recheck(standing)
         if standing.is_cancelled and not standing.has_begun:
             return await self._close(standing, "stopped", TermReason.EXPLICIT_ABORT, CANCELLED)
-        if is_hopeless:
+        if is_given_up:
             error = f"The session lost {takeovers} workers in a row (max_takeovers). See their logs."
             return await self._close(standing, "failed", "workers_lost", error)
         try:
@@ -123,7 +123,7 @@ class Driver:
             if standing.has_begun:
                 result = await opened.resume()
             else:
-                result = await opened.run(order.task or "", order.context, key=order.id)
+                result = await opened.run(order.task or "", order.context, user=order.user, key=order.id)
         log.info("%s: %s (%s)", name, result.status, result.reason)
         if result.status in ("waiting", "interrupted"):
             return self._recheck(standing) if standing.needs_human else Next(0)

@@ -54,6 +54,7 @@ class Order(BaseModel):
     queue: str
     task: str | None
     context: dict[str, Any] = {}
+    user: str | None = None
     agent: str | None = None
     flow: tuple[str, str] | None = None  # the file's name and text
     workspace: str | None = None
@@ -67,7 +68,7 @@ class Order(BaseModel):
 
 
 class Standing:
-    """A session's latest order, in the light of its events."""
+    """A session's latest order, and how far it has got."""
 
     def __init__(self, state: LoopState) -> None:
         self.state = state
@@ -118,7 +119,7 @@ class Standing:
         return self._since(REFUSED, SUBMITTED, *_TAKEN_UP)
 
     def result(self) -> OrchestrationResult:
-        """Never an earlier turn's."""
+        """The result of this order, and never that of an earlier turn."""
         if self.has_begun:
             result = OrchestrationResult.of(self.state)
         else:

@@ -29,11 +29,9 @@ from harness_host import (
 )
 from harness_plugin_temporal import Settings
 from harness_plugin_temporal.orders import Order
-from harness_plugin_temporal.settings import TASK, Bounds, extended
+from harness_plugin_temporal.settings import BOUNDING_HOOKS, TASK, Bounds, extended, has_hooks
 
 Factory = Callable[..., Runner | BaseAgent]
-
-_BOUNDING_HOOKS = ("harness_verifier_rules", "harness_termination_conditions", "harness_middleware")
 
 
 def _imported(spec: str, folder: Path) -> Factory:
@@ -69,7 +67,7 @@ class Runners:
 
     def get(self, order: Order) -> Runner:
         workspace = self._workspace(order.workspace) if order.workspace else None
-        terms = order.model_copy(update={"id": "", "task": None, "context": {}})
+        terms = order.model_copy(update={"id": "", "task": None, "context": {}, "user": None})
         return self._cached(terms.model_dump_json(), workspace)
 
     def _workspace(self, named: str) -> Path:
@@ -161,7 +159,7 @@ class Runners:
         bounding = {
             key: plugin
             for key, plugin in self._host.plugins.items()
-            if key in guarding or any(plugin.records.get(hook) for hook in _BOUNDING_HOOKS)
+            if key in guarding or has_hooks(plugin, BOUNDING_HOOKS)
         }
         host = Bounds(extended(own, self._host.layers, bounding), self._settings.task_settings).host_for(order.settings)
         _check_plugins(order, host)
@@ -171,7 +169,8 @@ class Runners:
 def _tightest(own: LoopConfig, given: LoopConfig) -> LoopConfig:
     values = own.model_dump(exclude_defaults=True)
     for key, value in given.model_dump(exclude_unset=True).items():
-        values[key] = min(value, values[key]) if value is not None and key in values else values.get(key, value)
+        tighter = max if key == "require_verified" else min
+        values[key] = tighter(value, values[key]) if value is not None and key in values else values.get(key, value)
     return LoopConfig(**values)
 
 

@@ -9,12 +9,14 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from harness_host import Flag, Host, Layer, Plugin, SetupError, to_json
+from harness_host import Flag, Host, Layer, Plugin, Profile, SetupError, to_json
 from harness_plugin_temporal import Settings
 
 Key = tuple[str, ...]
 
 TASK = "the task"  # the source of its layers
+# A plugin with any of these hooks can stop a run or keep it from completing.
+BOUNDING_HOOKS = ("verifier_rules", "rule_sources", "termination_conditions", "middleware")
 
 _OF_THE_MACHINE = ("store", "plugins.temporal.*", "plugins.postgres.*")
 _CAPS = (  # the lower value holds
@@ -22,7 +24,12 @@ _CAPS = (  # the lower value holds
     *("plugins.termination.max_*", "limits.*", "context_window"),
 )
 _ADDING = ("require", "plugins.approval.deny")
-_STRICTEST = {"plugins.mode.mode": "plan", "rules.*.enabled": True, "rules.*.level": "fail"}
+_STRICTEST = {
+    "loop.require_verified": True,
+    "plugins.mode.mode": "plan",
+    "rules.*.enabled": True,
+    "rules.*.level": "fail",
+}
 
 
 def _matches(key: Key, globs: Iterable[str]) -> bool:
@@ -47,6 +54,18 @@ def _nested(leaves: Iterable[tuple[Key, Any]]) -> dict[str, Any]:
 def portable(values: Mapping[str, Any], without: Sequence[str] = ()) -> dict[str, Any]:
     """Without the settings that say how one machine reaches the servers."""
     return _nested(leaf for leaf in _leaves(values) if not _matches(leaf[0], (*_OF_THE_MACHINE, *without)))
+
+
+def credentials(host: Host, values: Mapping[str, Any]) -> list[str]:
+    """The keys among `values` that the host keeps out of a journal, such as a `SecretStr` setting's."""
+    profile = Profile(flags=portable(values))
+    profile.host = host
+    stored = [leaf for layer in profile.origin()["flags"] for leaf in _leaves(layer)]
+    return [".".join(leaf[0]) for leaf in _leaves(profile.flags) if leaf not in stored]
+
+
+def has_hooks(plugin: Plugin, hooks: Iterable[str]) -> bool:
+    return any(plugin.records.get(f"harness_{hook}") for hook in hooks)
 
 
 def extended(host: Host, layers: Iterable[Layer], plugins: Mapping[str, Plugin] | None = None) -> Host:

@@ -11,7 +11,7 @@ from pydantic import ValidationError, field_validator
 from harness_host import Options, SetupError, suggest
 
 _LONGEST_NAME = 200
-_LINE_KEYS = ("task", "context", "session")
+_LINE_KEYS = ("task", "context", "session", "user")
 
 
 class Task(Options):
@@ -19,6 +19,7 @@ class Task(Options):
     Args:
         task: What to do. A flow may bring its own.
         session: A name for the session. A known one gets a new turn.
+        user: Who the run is for, as in `run(user=)`.
         agent: One of the worker's agents that are built in code.
         flow: A flow file, or its path and text.
         workspace: A folder on the worker: absolute, or relative to the worker's own. Without one, no file tools.
@@ -28,6 +29,7 @@ class Task(Options):
     task: str | None = None
     context: dict[str, Any] = {}
     session: str | None = None
+    user: str | None = None
     agent: str | None = None
     flow: Path | tuple[str, str] | None = None
     workspace: Path | None = None
@@ -64,7 +66,7 @@ def check_text(task: str | None, limit: int) -> None:
 
 
 def read_tasks(file: IO[bytes], shared: Task, limit: int) -> Iterator[Task]:
-    """A line is a task in quotes, or an object with any of `task`, `context` and `session`. `shared` fills gaps."""
+    """A line is a task in quotes, or an object with keys of a `Task`. `shared` gives what it leaves out."""
     for number in count(1):
         if not (line := file.readline(limit + 1)):
             return
@@ -90,8 +92,8 @@ def _parsed(value: Any, shared: Task) -> Task:
     if not isinstance(value, str | dict):
         raise SetupError('It is not a task. Write each task on a line of its own, as {"task": "..."}.')
     fields = {"task": value} if isinstance(value, str) else {key.strip().lower(): each for key, each in value.items()}
-    for key in sorted(fields.keys() - _LINE_KEYS):
-        raise SetupError(f"A task has no {key!r}. {suggest(key, _LINE_KEYS)}")
+    if unknown := sorted(fields.keys() - _LINE_KEYS):
+        raise SetupError(f"A task has no {unknown[0]!r}. {suggest(unknown[0], _LINE_KEYS)}")
     own = Task(**fields)
     changes = {"task": shared.task if own.task is None else own.task, "context": shared.context | own.context}
-    return shared.model_copy(update={**changes, "session": own.session})
+    return shared.model_copy(update={**changes, "session": own.session, "user": own.user})

@@ -2,8 +2,9 @@
 
 import pytest
 from harness_plugin_temporal.settings import Bounds
+from pydantic import SecretStr
 
-from harness_host import Agent, Fail, HarnessAgent, LoopConfig, SetupError, hookimpl, rule, tool
+from harness_host import Agent, Fail, HarnessAgent, LoopConfig, Options, RuleSource, SetupError, hookimpl, rule, tool
 from harness_host.testing import ScriptedModel, call
 
 LONG = 120
@@ -39,6 +40,7 @@ def bounds(harness):
         ({"loop": {"max_steps": 3}}, "settings.loop.max_steps", 3),
         ({"loop": {"max_steps": "3"}}, "settings.loop.max_steps", 3),
         ({"loop": {"max_steps": 99}}, "settings.loop.max_steps", 10),
+        ({"loop": {"require_verified": True}}, "settings.loop.require_verified", True),
         ({"plugins": {"termination": {"max_tokens": 999}}}, "termination.max_tokens", 100),
         ({"plugins": {"termination": {"max_seconds": 5}}}, "termination.max_seconds", 5),
         ({"plugins": {"approval": {"deny": ["delete_file"]}}}, "approval.deny", ["shell", "delete_file"]),
@@ -171,8 +173,46 @@ def test_agents_built_in_code_keep_their_own_limits_and_get_the_workers(fleet):
     assert "KeyError: 'ledger'" in refusal(cluster, "Greet.", agent="broken")
 
 
-def test_the_workers_rules_judge_an_agent_that_has_its_own_host(fleet):
+class RulesOnDemand:
+    @hookimpl
+    def harness_rule_sources(self):
+        rules = rule_pack().harness_verifier_rules()
+        return [RuleSource("acme", lambda workspace: rules)]
+
+
+def test_a_plugin_with_only_a_rule_source_is_required_of_the_worker(fleet):
+    fleet.worker()
+    cluster = fleet.cluster(fleet.harness.use(acme=RulesOnDemand()).host())
+    assert "needs the plugin acme" in refusal(cluster, "Answer.")
+
+
+def test_a_secret_setting_is_never_stored_with_a_task(fleet):
+    class Vault:
+        class Settings(Options):
+            token: SecretStr | None = None
+
+    cluster = fleet.cluster(fleet.harness.use(vault=Vault()).host())
+    for settings in ({"plugins": {"vault": {"token": "hunter2"}}}, {"base_url": "http://me:hunter2@127.0.0.1/v1"}):
+        with pytest.raises(SetupError, match=r"(vault.token|base_url) may hold a credential"):
+            cluster.submit("Go.", settings=settings)
+    assert not cluster.desk.sessions()
+
+
+def test_a_task_says_who_it_is_for(fleet):
+    @tool(effects=[])
+    def who(session) -> str:
+        """Name the user."""
+        return session.user
+
+    fleet.worker(factories={"who": lambda: Agent("who", [who])})
+    cluster = fleet.cluster()
+    sessions = [cluster.submit("Who?", agent="who", user=name) for name in ("ann", "bob")]
+    assert [result.answer for result in cluster.wait_all(sessions, timeout=LONG)] == ["ann", "bob"]
+
+
+@pytest.mark.parametrize("pack", [rule_pack, RulesOnDemand])
+def test_the_workers_rules_judge_an_agent_that_has_its_own_host(fleet, pack):
     cluster, own = fleet.cluster(), fleet.harness.host()
     factories = {"own": lambda: HarnessAgent(ScriptedModel(["Done."] * 5), host=own)}
-    fleet.worker(host=fleet.harness.use(acme=rule_pack()).host(), factories=factories)
+    fleet.worker(host=fleet.harness.use(acme=pack()).host(), factories=factories)
     assert cluster.result(cluster.submit("Go.", agent="own"), timeout=LONG).reason == "verification_failed"

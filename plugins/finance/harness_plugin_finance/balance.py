@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from harness_plugin_finance import labels
-from harness_plugin_finance.sums import Gap, Sum, summable_columns
+from harness_plugin_finance.sums import Gap, Sum, check_sums, summable_columns
 from harness_plugin_finance.table import Table
 
 _OWNERS = r"(?:(?:share|stock) ?(?:holder|owner)s?|owners?|members?|partners?)"
@@ -31,6 +31,12 @@ ASSETS = re.compile(
     r"total\W+assets|assets\W+total|summe aktiva|[资資] ?[产產] ?[总總合]|[总總][资資][产產]", re.IGNORECASE
 )
 _PATTERNS = {role: re.compile(pattern) for role, pattern in _ROLES.items()}
+
+
+def check_all(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
+    """The totals, and then the balance."""
+    (sums, gaps), (balances, unbalanced) = check_sums(tables), check_balance(tables)
+    return sums + balances, gaps + unbalanced
 
 
 def check_balance(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:

@@ -7,12 +7,12 @@ from hashlib import sha256
 from pathlib import PurePath
 
 import harness_plugin_finance as pack
-from harness_host import Check, Fail, Pass, Rule, Verdict, Warn
+from harness_host import Check, Fail, Pass, Rule, Session, Verdict, Warn, counted
 from harness_plugin_finance import sources
 from harness_plugin_finance.settings import Settings
-from harness_plugin_finance.table_rules import FILES, OnFile, document_of, table_data
+from harness_plugin_finance.table_rules import FILES, OnFile, document_of, tables_of
 
-_MUST_NAME = 5  # of a turn's discrepancies
+_MUST_NAME = 5  # of the open discrepancies
 _ADMISSION = (
     r"(?i)(?<!no )(?<!without )(?<!any )\b(?:discrepanc|mismatch|inconsisten)"
     r"|(?:not|n't) (?:add|sum|match|agree|equal|balance|foot)"
@@ -36,22 +36,20 @@ class SourceKept(Rule):
     def check(self, check: Check) -> Verdict | None:
         assert check.session and check.action
         session, paths = check.session, check.action.paths
-        for record in (record for record in sources.audited(session) if record["path"] in paths):
-            return Fail(f"{record['path']} is a source with a discrepancy. Report that, and leave the file as it is.")
+        if kept := [record["path"] for record in sources.audited(session) if record["path"] in paths]:
+            return Fail(f"{kept[0]} is a source with a discrepancy. Report that, and leave the file as it is.")
         # What was wrong in a file before the agent touched it is not the agent's to put right.
         for path in (path for path in paths if session.files and not sources.was_touched(session, path)):
             with suppress(OSError):
                 tables = document_of(path, session.files.read(path), self.settings, True).tables  # type: ignore[union-attr]
-                sources.remember(
-                    session, path, pack.sums.check_sums(tables)[0] + pack.balance.check_balance(tables)[0], None
-                )
+                sources.remember(session, path, pack.balance.check_all(tables)[0], None)
         return None
 
 
 class FiguresKept(OnFile):
     """A copy of a sum that did not add up keeps the figures of its source."""
 
-    name, live = "figures_kept", True
+    name, live, verifies = "figures_kept", True, False
 
     def fits(self, check: Check) -> bool:
         return bool(sources.known(check.session)) and super().fits(check)
@@ -73,18 +71,15 @@ class DiscrepanciesReported(Rule):
     name, on, live = "discrepancies_reported", "answer", True
 
     def fits(self, check: Check) -> bool:
-        return bool(check.session and check.session.events(sources.EVENT) and sources.audited(check.session))
+        return bool(_to_report(check.session))
 
     def check(self, check: Check) -> list[Verdict]:
         assert check.session
-        records, files = sources.audited(check.session), check.session.files
-        own = [record for record in records if any(record is e.data for e in check.session.events(sources.EVENT))]
+        records, files = _to_report(check.session), check.session.files
         faults: list[Verdict] = [
-            Fail(
-                f"Report this discrepancy in {record['path']}, with both figures. {record['message']}", record["place"]
-            )
-            for record in own[:_MUST_NAME]
-            if not _is_reported(record, check.value)
+            Fail(f"Report this discrepancy in {each['path']}, with both figures. {each['message']}", each["place"])
+            for each in records[:_MUST_NAME]
+            if not _is_reported(each, check.value)
         ]
         for path, digest in {record["path"]: record["digest"] for record in reversed(records)}.items():
             if files and digest != "none":  # a command can change a file without naming it
@@ -103,22 +98,30 @@ class FiguresTraced(Rule):
     name, on, live = "figures_traced", "answer", True
 
     def fits(self, check: Check) -> bool:
-        return bool(check.session and check.session.events("finance.read") and check.session.has_model)
+        has_read = check.session and check.session.events(sources.READ) and check.session.has_model
+        return bool(has_read and any(pack.tracing.figures_in(check.value)))
 
     def check(self, check: Check) -> Verdict:
         assert check.session
-        reads, state = check.session.events("finance.read"), check.session.state
+        reads, state = check.session.events(sources.READ), check.session.state
         results = [state.all_calls[call].data for call in dict.fromkeys(event.data["call"] for event in reads)]
-        tables = [pack.table.Table.of(each) for result in results for each in table_data(result)]
+        tables = [table for result in results for table in tables_of(result)]
         missing, count = pack.tracing.untraced(check.value, tables, "\n".join(pack.tracing.given(check.session)))
         if not missing:
-            return Pass(f"{count} figure{'s' * (count != 1)} traced to the tables that were read." if count else "")
+            return Pass(f"{counted(count, 'figure')} traced to the tables that were read.")
         message = (
             f"Not in the tables that were read: {'; '.join(each.text for each in missing[:10])}. Correct each, "
             "or give the figures that it is worked out from."
         )
         # A later task may be about something else altogether.
         return Fail(message) if reads[-1].data["turn"] == state.turn else Warn(message)
+
+
+def _to_report(session: Session | None) -> list[sources.Record]:
+    """The root answers for every discrepancy, and a child for those that it found."""
+    return [
+        each for each in sources.audited(session) if session and session.id in (session.root.id, each.get("finder"))
+    ]
 
 
 def _is_reported(record: sources.Record, answer: str) -> bool:

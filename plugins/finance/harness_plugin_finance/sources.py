@@ -7,9 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 import harness_plugin_finance as pack
-from harness_host import Session
+from harness_host import Session, events
 
-EVENT = "finance.discrepancy"
+READ = "finance.read"
+DISCREPANCY = "finance.discrepancy"  # kept by the root session, so that it binds every agent of the run
 _KEPT = 50  # for one file
 
 Record = dict[str, Any]
@@ -19,33 +20,26 @@ def remember(session: Session, path: str, sums: Sequence[pack.sums.Sum], digest:
     """`digest` is that of a file which was read as a source. One that is merely being edited has none."""
     seen = {(record["path"], record["place"], record["message"], record["digest"]) for record in known(session)}
     for total in [each for each in sums if not each.holds][:_KEPT]:
-        if (path, pack.verdicts.place_of(total), pack.verdicts.discrepancy(total), digest) not in seen:
-            cells = (total.at, *(position for position, _ in total.parts))
-            record = {
-                "path": path,
-                "digest": digest,
-                "turn": session.state.turn,
-                "place": pack.verdicts.place_of(total),
-                "message": pack.verdicts.discrepancy(total),
-                "label": total.table.label(total.at[0]),
-                "stated": str(total.stated),
-                "computed": str(total.computed),
-                "cells": [[total.table.label(r), total.table.columns[c], str(total.amount((r, c)))] for r, c in cells],
-            }
-            session.append(EVENT, record)
+        place, message = pack.verdicts.place_of(total), pack.verdicts.discrepancy(total)
+        if (path, place, message, digest) not in seen:
+            table = total.table
+            record: Record = {"path": path, "digest": digest, "finder": session.id, "place": place, "message": message}
+            record |= {"label": table.label(total.at[0]), "stated": str(total.stated), "computed": str(total.computed)}
+            record["cells"] = [[table.label(r), table.columns[c], str(total.amount((r, c)))] for r, c in total.cells]
+            session.root.append(DISCREPANCY, record)
 
 
 def known(session: Session | None) -> list[Record]:
-    """A child agent is held to what its parents have found."""
-    return [event.data for each in (session.lineage if session else ()) for event in each.events(EVENT)]
+    return [event.data for event in session.root.events(DISCREPANCY)] if session else []
 
 
 def audited(session: Session | None) -> list[Record]:
-    """Those found by reading a source in this turn. A later task from the user may ask for a correction."""
-    turns = [(each.state.turn, each.events(EVENT)) for each in (session.lineage if session else ())]
-    return [
-        event.data for turn, events in turns for event in events if event.data["digest"] and event.data["turn"] == turn
-    ]
+    """Those found in a source since the last completed turn. After that, the user may ask for a correction."""
+    if not (session and (found := session.root.events(DISCREPANCY))):
+        return []
+    completed = (each.seq for each in session.root.events(events.TURN_ENDED) if each.data["status"] == "completed")
+    since = max(completed, default=0)
+    return [event.data for event in found if event.data["digest"] and event.seq > since]
 
 
 def is_inherited(session: Session | None, total: pack.sums.Sum) -> bool:

@@ -16,6 +16,7 @@ from harness_plugin_finance.formats import MARKDOWN_RULE
 from harness_plugin_finance.settings import Settings
 
 FILES = ("*.csv", "*.tsv", "*.md", "*.markdown", "*.xlsx", "*.xlsm", "*.pdf")
+_FIGURE_CELL = r"[|,;\t][^\w|,;\t]*\d"
 _REPORT_IT = "The discrepancy is in the source: report it, and change no figure."
 
 
@@ -23,6 +24,10 @@ def table_data(data: Any) -> list[Mapping[str, Any]]:
     """The tables in a tool's result: a dict with `rows`, or several under `tables`."""
     listed = data["tables"] if isinstance(data, dict) and isinstance(data.get("tables"), list) else [data]
     return [each for each in listed if isinstance(each, dict) and _has_rows(each)]
+
+
+def tables_of(data: Any) -> list[pack.table.Table]:
+    return [pack.table.Table.of(each) for each in table_data(data)]
 
 
 def _has_rows(data: Mapping[str, Any]) -> bool:
@@ -54,7 +59,7 @@ _BALANCED, _UNBALANCED = _SHEET.format(2664), _SHEET.format(2964)
 class _OnResult(Rule):
     """By default it applies to what `read_table` returns, from whichever tool. With `tools`, to any table."""
 
-    nothing: str
+    nothing: str  # what it says of tables in which it finds no sum
 
     def examine(self, tables: list[pack.table.Table]) -> tuple[list[pack.sums.Sum], list[pack.sums.Gap]]:
         return pack.sums.check_sums(tables)
@@ -63,7 +68,7 @@ class _OnResult(Rule):
         return bool(table_data(check.value)) and (self.tools is not None or {"path", "sha256"} <= check.value.keys())
 
     def check(self, check: Check) -> list[Verdict]:
-        sums, gaps = self.examine([pack.table.Table.of(each) for each in table_data(check.value)])
+        sums, gaps = self.examine(tables_of(check.value))
         session, path, faults = check.session, check.value.get("path"), pack.verdicts.failures(sums)
         # A model could clear a failure only by changing the source. It is held to reporting it instead.
         if faults and session and has_model(session):
@@ -105,8 +110,7 @@ class SomethingChecked(_OnResult):
     passes, fails = property(lambda _: [_as_result(_SOUND)]), property(lambda _: [_as_result("Name,Age\nAda,36")])
 
     def check(self, check: Check) -> list[Verdict]:
-        tables = [pack.table.Table.of(each) for each in table_data(check.value)]
-        if pack.sums.check_sums(tables)[0] or pack.balance.check_balance(tables)[0]:
+        if pack.balance.check_all(tables_of(check.value))[0]:
             return [Pass()]
         name = check.value.get("path", "the result")
         return [Fail(f"No sum in {name} could be checked, so the audit has not passed.")]
@@ -136,7 +140,7 @@ class OnFile(Rule):
         self.settings = settings
 
     def fits(self, check: Check) -> bool:
-        return not str(check.path).lower().endswith((".md", ".markdown")) or bool(re.search(MARKDOWN_RULE, check.value))
+        return not _is_markdown(check) or bool(re.search(MARKDOWN_RULE, check.value))
 
     def document(self, check: Check) -> pack.reading.Document:
         return document_of(check.path or "", check.content, self.settings, has_model(check.session))
@@ -160,11 +164,13 @@ class FileTotalsAddUp(OnFile):
     def fits(self, check: Check) -> bool:
         if not super().fits(check):
             return False
-        # In a run, a file that has none of a statement's words is none of this pack's business.
+        # In a run, an `unchecked` for every table in a README would keep the run from being verified.
         if not check.session or _is_binary(check):
             return True
-        ends = check.value[:100_000] + check.value[-10_000:]
-        return bool(pack.labels.TOTAL.search(ends) or pack.labels.RESULT.search(ends))
+        ends = (check.value[:100_000] + check.value[-10_000:]).splitlines()
+        rows = [line for line in ends if "|" in line] if _is_markdown(check) else ends
+        labels = (row[: figure.start()] for row in rows if (figure := re.search(_FIGURE_CELL, row)))
+        return any(map(pack.labels.TOTAL.search, rows)) or any(map(pack.labels.RESULT.search, labels))
 
     def check(self, check: Check) -> list[Verdict]:
         document = self.document(check)
@@ -184,6 +190,10 @@ class FileSheetBalances(OnFile):
     def check(self, check: Check) -> list[Verdict]:
         said = self.verdicts(check, *pack.balance.check_balance(self.document(check).tables))
         return said or [Unchecked("No balance sheet was found.")]
+
+
+def _is_markdown(check: Check) -> bool:
+    return str(check.path).lower().endswith((".md", ".markdown"))
 
 
 def _is_binary(check: Check) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 import harness_plugin_finance as pack
 from harness_host import Action, Session, Tool, ToolError, ToolResult, in_thread, tool
 from harness_plugin_finance.settings import Settings
-from harness_plugin_finance.table_rules import table_data
+from harness_plugin_finance.sources import READ
+from harness_plugin_finance.table_rules import tables_of
 
 
 class ReadTable(Tool):
@@ -52,7 +53,7 @@ class ReadTable(Tool):
         tables = [table.to_data() for table in document.tables]
         data = {"path": name, "sha256": sha256(content).hexdigest(), "tables": tables, "notes": document.notes}
         if session:
-            session.append("finance.read", {"call": session.call.id, "turn": session.state.turn})
+            session.append(READ, {"call": session.call.id, "turn": session.state.turn})
         return ToolResult(data=data, text="\n\n".join([*(each.to_text() for each in document.tables), *document.notes]))
 
 
@@ -78,9 +79,7 @@ def _content(name: str, session: Session | None, limit: int) -> bytes:
 @tool(effects=[])
 def report_audit(last_result: dict[str, Any]) -> ToolResult:
     """Say what was checked in the tables that the step before has read, and what could not be."""
-    tables = [pack.table.Table.of(each) for each in table_data(last_result)]
-    (sums, gaps), (balances, unbalanced) = pack.sums.check_sums(tables), pack.balance.check_balance(tables)
-    sums, gaps = sums + balances, gaps + unbalanced
+    sums, gaps = pack.balance.check_all(tables_of(last_result))
     said = [*pack.verdicts.failures(sums), *pack.verdicts.remarks(sums, gaps)]
     faults, path = sum(not each.holds for each in sums), last_result.get("path", "The tables")
     summary = f"{path}: {len(sums) - faults:,} of {len(sums):,} checked sums add up."

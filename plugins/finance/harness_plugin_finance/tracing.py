@@ -100,7 +100,7 @@ def untraced(answer: str, tables: Sequence[Table], quoted: str) -> tuple[list[Fi
     left = []
     for figure in figures:
         if found := (shares if figure.is_percentage else amounts).matching(figure, exact=True):
-            operands += found[:2] * (not figure.is_percentage)
+            operands += [] if figure.is_percentage else found[:2]
         else:
             left.append(figure)
     # Any number is some sum or ratio of a large table's cells, so only what the answer points to may be used.
@@ -163,7 +163,7 @@ def given(session: Session) -> Iterator[str]:
     yield from (f"{event.data['task']}\n{as_text(event.data['context'])}" for event in session.events("turn_started"))
     yield from (event.data["text"] for event in session.events("message_queued"))
     yield from (record["message"] for record in sources.known(session))
-    own = {event.data["call"] for event in session.events("finance.read")}
+    own = {event.data["call"] for event in session.events(sources.READ)}
     for call in session.state.all_calls.values():
         if call.id in own:
             yield from (finding.message for finding in call.findings)

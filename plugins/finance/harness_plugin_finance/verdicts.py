@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from harness_host import Fail, Pass, Unchecked, Verdict, Warn, shorten
+from harness_host import Fail, Pass, Unchecked, Verdict, Warn, counted, shorten
 from harness_plugin_finance.figures import shown
 from harness_plugin_finance.sums import Gap, Sum
 
@@ -89,7 +89,7 @@ def _passes(sums: Sequence[Sum]) -> Iterator[Verdict]:
         rounded = ", within rounding" if any(map(_off, group)) else ""
         if first.is_across:
             place = f'column "{first.table.columns[first.at[1]]}"'
-            yield Pass(f"It is the sum of {parts_of(first)} in {count} row{'s' * (count > 1)}{rounded}.", place)
+            yield Pass(f"It is the sum of {parts_of(first)} in {counted(count, 'row')}{rounded}.", place)
         else:
             where = f"{count} columns" if count > 1 else f'column "{first.table.columns[first.at[1]]}"'
             message = f"{name_of(first)} agrees with {parts_of(first)} in {where}{rounded}."

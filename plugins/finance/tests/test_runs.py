@@ -180,3 +180,32 @@ def test_other_tools_are_checked_only_on_request(sound):
     assert Orchestrator([Agent("a", [query])], host=sound.host()).run("Go.").success
     host = sound.host(rules={"totals_add_up": {"tools": ["query"]}})
     assert "10 too high" in Orchestrator([Agent("a", [query])], host=host).run("Go.").error
+
+
+def test_a_rule_that_examined_nothing_verifies_nothing(sound, faulty):
+    note = call("write_file", path="note.csv", content="name,age\nAnn,10\n")
+    agent = sound.agent([READ, REPORT, note, "The bug is fixed."])
+    assert agent.run("Audit it.", session="s").success
+    later = agent.run("Fix the bug.", session="s")
+    assert later.success and not later.verified
+
+
+def test_a_table_that_is_no_statement_does_not_keep_a_run_from_being_verified(sound):
+    page = "The total.\n\n| Key | Default | Meaning |\n|---|---|---|\n| jobs | 8 | Runs at once |\n"
+    result = sound.run([call("write_file", path="README.md", content=page), "Done."]).assert_completed().result
+    assert not [each for each in result.verification if each.status == "unchecked"]
+
+
+def test_a_discrepancy_stays_open_until_a_turn_completes(sound, faulty):
+    sound.run([READ], session="s", store=sound.home / "j.db").assert_status("failed", "model_error")
+    mend = [call("read_file", path="bank.csv"), call("edit_file", path="bank.csv", old="754,709", new="754,409")]
+    run = sound.run([*mend, "It adds up.", REPORT], "Go on.", session="s", store=sound.home / "j.db")
+    assert run.result.answer == REPORT and (sound.workspace / "bank.csv").read_text() == faulty
+
+
+def test_a_discrepancy_that_a_child_found_binds_its_parent(sound, faulty):
+    mend = [call("read_file", path="bank.csv"), call("edit_file", path="bank.csv", old="754,709", new="754,409")]
+    delegate = [call("start_agent", task="Audit."), call("manage_agents", action="wait")]
+    scripts = {"Do the task.": iter([delegate, *mend, "It adds up.", REPORT]), "Audit.": iter([READ, REPORT])}
+    run = sound.use("subagents").run([lambda request: next(scripts[request.messages[0].text])] * 9)
+    assert run.result.answer == REPORT and (sound.workspace / "bank.csv").read_text() == faulty

@@ -50,7 +50,7 @@ def main(spans: list[list[int]], most: int) -> Iterator[Any]:
     count = len(document)
     numbers = sorted({at for first, last in spans or [[1, count]] for at in range(first, min(last, count + 1) + 1)})
     if any(last > count for _, last in spans):
-        yield {"error": f"it has only {count} page{'s' * (count != 1)}. Name pages among those."}
+        yield {"error": f"it has only {count} {'page' if count == 1 else 'pages'}. Name pages among those."}
     elif len(numbers) > most:
         yield {"error": f"{len(numbers):,} pages are over the limit of {most:,}. Raise plugins.finance.max_pages."}
     else:

@@ -3,6 +3,7 @@
 Run it with the Python of `benchmarks/setup.sh`: benchmarks/venvs/harness-host/bin/python benchmarks/scaling.py
 """
 
+import argparse
 import asyncio
 import gc
 import os
@@ -68,12 +69,12 @@ def help_among_plugins(folder):
     print(f"--help with 100 more plugins: {ours:.0f} ms, {ours / floor:.2f} times the three imports ({floor:.0f} ms)")
 
 
-def long_sessions(folder):
+def long_sessions(folder, most):
     make_agent(folder, Stepper()).run("1")  # so that no row pays for the first imports
     print(
         "| Steps | Run, CPU ms a step | Resume, CPU ms | Journal, MB | Memory once resumed, MB |\n" + "|--:" * 5 + "|"
     )
-    for steps in (1000, 10_000):
+    for steps in (most // 10, most):
         (place := folder / str(steps)).mkdir()
         agent, started = make_agent(place, Stepper()), time.process_time()
         assert agent.run(str(steps), session="s").success
@@ -92,7 +93,7 @@ def long_sessions(folder):
         print(f"| {steps:,} | {cells} |")
 
 
-def many_sessions(folder):
+def many_sessions(folder, more):
     def held():
         time.sleep(3)  # idle threads end after two seconds
         server.records.clear()
@@ -104,11 +105,11 @@ def many_sessions(folder):
     with MockModel(Script(2), tls) as server:
         agent = make_agent(folder, "openai-chat:mock", base_url=server.url)
         readings = []
-        for count in (100, 1000):
+        for count in (more // 10, more):
             assert all(agent.run("bench_0_0_0").success for _ in range(count))
             readings.append(held())
     for what, before, after in zip(("threads", "descriptors", "memory blocks"), *readings, strict=True):
-        print(f"After 1,000 more sessions, {what}: {before:,} -> {after:,}")
+        print(f"After {more:,} more sessions, {what}: {before:,} -> {after:,}")
 
 
 async def blocking_neighbours(folder):
@@ -131,7 +132,16 @@ async def blocking_neighbours(folder):
 
 
 if __name__ == "__main__":
-    for part in (help_among_plugins, long_sessions, many_sessions, lambda at: asyncio.run(blocking_neighbours(at))):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=10_000, help="steps of the longest session")
+    parser.add_argument("--sessions", type=int, default=1000, help="sessions that run one after another")
+    options = parser.parse_args()
+    for part in (
+        help_among_plugins,
+        lambda folder: long_sessions(folder, options.steps),
+        lambda folder: many_sessions(folder, options.sessions),
+        lambda folder: asyncio.run(blocking_neighbours(folder)),
+    ):
         with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as home:
             os.environ["HARNESS_HOME"] = home
             part(Path(name))

@@ -1,5 +1,6 @@
 """Measures the skill catalog against its targets, and exits with 1 if it misses one: python benchmarks/skills.py"""
 
+import argparse
 import os
 import random
 import statistics
@@ -14,7 +15,7 @@ from harness_host import HarnessAgent, Host, tool
 from harness_host.skills import Catalog, Place, Snapshot, scan, tree
 from harness_host.testing import ScriptedModel, call
 
-MANY, FEW, BYTES, STEPS, ROUNDS = 3500, 3, 6000, 300, 9
+FEW, BYTES, STEPS = 3, 6000, 300
 WORDS = "audit build chart deploy draft export format merge parse query review schema sketch test translate".split()  # noqa: SIM905
 
 
@@ -73,28 +74,32 @@ def step_us(workspace: Path, plugins: list[str]) -> float:
     return (times[-1] - times[0]) / STEPS * 1e6
 
 
-def main(folder: Path) -> bool:
+def main(folder: Path, skills: int, repeats: int) -> bool:
     os.environ.update(HOME=str(folder), HARNESS_HOME=str(folder / "home"))
-    for count in (MANY, FEW):
+    for count in (skills, FEW):
         for number in range(count):
             save(folder / str(count) / "skills" / f"s-{number}")
-    root = folder / str(MANY) / "skills"
+    root = folder / str(skills) / "skills"
     with Catalog([Place(root)]) as catalog:
         first = cpu_seconds(catalog.current)
-        assert len(catalog.current().skills) == MANY
+        assert len(catalog.current().skills) == skills
         latencies = [each for version in range(1, 11) for each in changes_ms(catalog, root, version)]
         with mock.patch.object(tree, "parse_skill", wraps=tree.parse_skill) as parse:
             latency_ms(catalog, lambda: save(root / "s-2", 1), lambda now: "n 1." in now.skills["s-2"].description)
     unwatched = cpu_seconds(lambda: scan([Place(root)]))
-    setups = [(MANY, ["skills"]), (FEW, ["skills"]), (FEW, [])]
-    rounds = [[step_us(folder / str(count), plugins) for count, plugins in setups] for _ in range(ROUNDS)]
+    setups = [(skills, ["skills"]), (FEW, ["skills"]), (FEW, [])]
+    rounds = [[step_us(folder / str(count), plugins) for count, plugins in setups] for _ in range(repeats)]
     many, few, without = map(statistics.median, zip(*rounds, strict=True))
     slowest, median = max(latencies), statistics.median(latencies)
     rows = [
-        (f"First scan of {MANY:,}, with watches", f"{first:.2f} s CPU ({unwatched:.2f} s without)", first < 1),
+        (f"First scan of {skills:,}, with watches", f"{first:.2f} s CPU ({unwatched:.2f} s without)", first < 1),
         ("A change is in the catalog", f"{median:.0f} ms, at worst {slowest:.0f} ms", slowest < 200),
         ("Files parsed for one edit", str(parse.call_count), parse.call_count == 1),
-        (f"A step with {MANY:,} / with {FEW}", f"{many:.0f} / {few:.0f} µs CPU = {many / few:.2f}", many < few * 1.15),
+        (
+            f"A step with {skills:,} / with {FEW}",
+            f"{many:.0f} / {few:.0f} µs CPU = {many / few:.2f}",
+            many < few * 1.15,
+        ),
     ]
     for title, figure, met in rows:
         print(f"{title:38}{figure:36}{'ok' if met else 'MISSED'}")
@@ -103,6 +108,10 @@ def main(folder: Path) -> bool:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--skills", type=int, default=3500, help="skills in the large catalog")
+    parser.add_argument("--rounds", type=int, default=9, help="runs of which a step's median is taken")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        met = main(Path(scratch).resolve())
+        met = main(Path(scratch).resolve(), options.skills, options.rounds)
     sys.exit(not met)

@@ -21,7 +21,10 @@ def _ini(text: str) -> Any:
 def _pyproject(text: str) -> Any:
     values = tomllib.loads(text)
     plugins = values.get("project", {}).get("entry-points", {}).get("pytest11")
-    return [each for each in (values.get("tool", {}).get("pytest"), plugins) if each]
+    tool = values.get("tool", {})
+    hatch = (each.get("scripts", {}) for each in tool.get("hatch", {}).get("envs", {}).values())
+    tasks = (tool.get("pdm", {}).get("scripts", {}), tool.get("poe", {}).get("tasks", {}), *hatch)
+    return [each for each in (tool.get("pytest"), plugins, *(table.get("test") for table in tasks)) if each]
 
 
 def _package(text: str) -> Any:
@@ -71,10 +74,12 @@ _PARTS: dict[str, Callable[[str], Any]] = {
     r"setup\.cfg|tox\.ini": _ini,
     r"package\.json": _package,
     r"vite\.config\.\w+": _vite,
+    r"Cargo\.toml": lambda text: re.findall(r"(?m)^ *(?:autotests|test|doctest) *= *false", text),
+    r"pom\.xml": lambda text: re.findall(r"<(?:skipTests|testFailureIgnore|maven\.test\.[\w.]+|exclude)>[^<]*", text),
     r"\.npmrc": lambda text: re.findall(r"(?m)^\s*(?:script-shell|node-options).*", text),
     "|".join(MAKEFILES): lambda text: make_rules(text, ["test"]) if re.search(r"(?m)^test\s*:", text) else None,
     # Modules of the last few names are imported in place of the runner, or before it.
-    r"\.?pytest\.(ini|toml)|(jest|vitest|playwright|ava)\.(config|setup|workspace)\.\w+|\.(mocharc\.\w+|taprc)"
+    r"\.?pytest\.(ini|toml)|(jest|vitest|playwright|ava|karma)\.(conf|config|setup|workspace)\.\w+|\.(mocharc\.\w+|taprc|rspec)"
     r"|(_?pytest|pluggy|unittest|sitecustomize|usercustomize)\.py": lambda text: ["exists", *text.split()],
 }
 _ANY_NAME = re.compile("|".join(_PARTS))

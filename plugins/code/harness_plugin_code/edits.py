@@ -1,23 +1,28 @@
 """Tells an edit that only adds tests from one that changes what an existing test asserts, or whether it runs."""
 
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import PurePosixPath
 
 from harness_host import Change
 from harness_plugin_code import project
-from harness_plugin_code.outlines import Outline, outline_of
+from harness_plugin_code.outlines import Outline, doctests_in, outline_of
 
 
-def weakened_tests(changes: Sequence[Change], old_tests: Sequence[str]) -> Iterator[tuple[str, str]]:
+def weakened_tests(
+    changes: Sequence[Change], old_files: Collection[str], read_old: Callable[[str], str | None]
+) -> Iterator[tuple[str, str]]:
     """Each file in which the existing tests were changed, with how. Tests may be added, extended and moved."""
+    old_tests = [path for path in old_files if project.is_test_file(path)]
     ours = [each for each in changes if project.belongs_to_tests(each.path) or each.path.endswith(".rs")]
     outlines = {
         each.path: (outline_of(each.path, project.text_of(each.old)), outline_of(each.path, project.text_of(each.new)))
         for each in ours
     }
     sources = (each.path for each in changes if not project.belongs_to_tests(each.path))
-    changed_modules = {part for path in sources for part in path.removesuffix(".py").split("/")}
+    changed_modules = {part for path in sources for part in posixpath.splitext(path)[0].split("/")}
     for change in ours:
         old, new = outlines[change.path]
         others = outlines.items() if old and new and old.units.keys() - new.units.keys() else ()
@@ -33,9 +38,23 @@ def weakened_tests(changes: Sequence[Change], old_tests: Sequence[str]) -> Itera
         elif swapped := _imported_elsewhere(old, new, changed_modules):
             yield change.path, f"now imported from elsewhere: {project.listed(swapped)}"
         elif problem := _difference(old, new, arrived) or (
-            _affects(change, old_tests) and _new_hooks(change, old, new)
+            _affects(change, old_tests)
+            and (
+                _new_hooks(change, old, new)
+                or _overridden_fixtures(change, old, new, read_old)
+                or _shadowed_module(change, old_files)
+            )
         ):
             yield change.path, problem
+
+
+def changed_doctests(changes: Sequence[Change]) -> Iterator[tuple[str, str]]:
+    """Each Python file that has lost an example, or the example's expected output. An example may move."""
+    sources = [change for change in changes if change.path.endswith(".py")]
+    now = {example for change in sources for example in doctests_in(project.text_of(change.new))}
+    for change in sources:
+        if gone := doctests_in(project.text_of(change.old)) - now:
+            yield change.path, f"doctests changed: {project.listed({source for source, _ in gone})}"
 
 
 def _imported_elsewhere(old: Outline, new: Outline, changed_modules: set[str]) -> list[str]:
@@ -86,7 +105,7 @@ def _difference(old: Outline, new: Outline, everywhere: Sequence[tuple[Outline, 
         of_new_classes = {switch for switch, owner in home.class_switches.items() if owner not in old.units}
         if (Counter(home.switches) - Counter(old.switches)).keys() - of_new_classes:
             return "existing tests may be skipped or overridden"
-    if shadowed := old.borrowed & {name.partition(".")[0] for name in new.units}:
+    if shadowed := old.borrowed & (new.defined - old.defined):
         return f"redefined: {project.listed(shadowed)}"
     has_moved_away = old.units and not new.units
     if not (has_moved_away or _is_within(old.frame, new.frame)):
@@ -99,6 +118,28 @@ def _new_hooks(change: Change, old: Outline, new: Outline) -> str | None:
     if Counter([*new.global_effects, *reaching]) - Counter([*old.global_effects, *old.switches]):
         return "it can now change how other tests run"
     return None
+
+
+def _overridden_fixtures(
+    change: Change, old: Outline, new: Outline, read_old: Callable[[str], str | None]
+) -> str | None:
+    """pytest takes a fixture from the nearest conftest.py that has one of that name."""
+    if not change.path.endswith("conftest.py"):
+        return None
+    above = (str(folder / "conftest.py") for folder in PurePosixPath(change.path).parents[1:])
+    outer = {name for path in above if (each := outline_of(path, read_old(path) or "")) for name in each.defined}
+    added = (name for name, unit in new.units.items() if name not in old.units and "fixture" in unit.head)
+    return f"overridden: {project.listed(names)}" if (names := outer.intersection(added)) else None
+
+
+def _shadowed_module(change: Change, old_files: Collection[str]) -> str | None:
+    """A test's own folder comes first on Python's path, unless it is a package."""
+    folder, name = posixpath.split(change.path.removesuffix("/__init__.py").removesuffix(".py"))
+    if change.kind != "added" or not change.path.endswith(".py") or f"{folder}/__init__.py" in old_files:
+        return None
+    paths = (f"{top}{name}{ending}" for top in ("", "src/") for ending in (".py", "/__init__.py"))
+    original = next((path for path in paths if path in old_files and not project.belongs_to_tests(path)), None)
+    return original and f"tests would import it in place of {original}"
 
 
 def _is_within(old: Sequence[str], new: Sequence[str]) -> bool:

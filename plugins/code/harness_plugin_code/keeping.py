@@ -28,6 +28,7 @@ class Judges(TypedDict):
 
     commands: list[str]  # the checks whose scripts were followed
     programs: list[str]  # the names that were looked for in the project's environment
+    folders: list[str]  # where environments were looked for
     runner: dict[str, str]
     scripts: dict[str, str]
     settings: dict[str, str]
@@ -131,7 +132,7 @@ def _changed_judges(root: Path, before: Judges | None) -> Iterator[tuple[str, st
 def changed_files(root: Path, changes: Sequence[Change], commands: Sequence[str]) -> Iterator[tuple[str, str]]:
     """The scripts, configuration and tests among the changes that need a human, each with the reason."""
     from harness_plugin_code.configuration import is_configuration, test_settings
-    from harness_plugin_code.edits import weakened_tests
+    from harness_plugin_code.edits import changed_doctests, weakened_tests
     from harness_plugin_code.scripts import Scripts
 
     by_path = {change.path: change for change in changes}
@@ -155,9 +156,12 @@ def changed_files(root: Path, changes: Sequence[Change], commands: Sequence[str]
         # Where there were no tests, there is nothing to weaken, and the agent may set them up.
         folder = path.rpartition("/")[0].removesuffix("src")
         governs_tests = any(path.endswith("/__init__.py") or test.startswith(folder) for test in old_tests)
+        governs_tests |= path.endswith("Cargo.toml")
         if governs_tests and test_settings(path, read_old(path)) != test_settings(path, project.read(root, path)):
             yield path, "test configuration"
-    yield from weakened_tests(changes, old_tests)
+    yield from weakened_tests(changes, old_files, read_old)
+    if "doctest" in str([commands, *(test_settings(name, read_old(name)) for name in project.MANIFESTS["python"])]):
+        yield from changed_doctests(changes)
     for change in changes if old_tests else ():
         if change.path.endswith(".gitignore") and (hidden := _newly_ignored(change, old_files)):
             yield change.path, f"changes to these can no longer be seen: {project.listed(hidden)}"

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from harness_plugin_code import project
@@ -42,6 +42,7 @@ class Outline:
     class_switches: dict[str, str] = field(default_factory=dict)  # those that reach only one class, each with its name
     global_effects: list[str] = field(default_factory=list)  # what can alter the tests of other files too
     borrowed: set[str] = field(default_factory=set)  # the names that it uses and does not define
+    defined: set[str] = field(default_factory=set)  # the names that it defines outside its tests
     imports: dict[str, str] = field(default_factory=dict)  # the module that each name comes from
     frame: list[str] = field(default_factory=list)  # the rest, in order; more may be put between
 
@@ -66,6 +67,12 @@ def outline_of(path: str, text: str) -> Outline | None:
     return _read_braces(path, text) if project.language_of(path) else None
 
 
+def doctests_in(text: str) -> set[tuple[str, str]]:
+    """The examples in a Python file that expect some output, each with that output."""
+    found = re.findall(r"(?m)^ *>>> (.*(?:\n *\.\.\. .*)*)((?:\n *(?!>>>|\"{3}|'{3})\S.*)*)", text)
+    return {(" ".join(source.split()), " ".join(output.split())) for source, output in found if output}
+
+
 class _PythonReader:
     def __init__(self, module: ast.Module) -> None:
         self.outline = Outline()
@@ -73,7 +80,8 @@ class _PythonReader:
         names = [node for node in ast.walk(module) if isinstance(node, ast.Name)]
         variables = {each.id for each in names if isinstance(each.ctx, ast.Store)} - self.outline.imports.keys()
         used = {each.id for each in names} - variables
-        self.outline.borrowed = used - {name.partition(".")[0] for name in self.outline.units}
+        self.outline.defined = {name.partition(".")[0] for name in self.outline.units}
+        self.outline.borrowed = used - self.outline.defined
 
     def _read(self, body: Iterable[ast.stmt], prefix: str) -> None:
         for node in _without_texts(body):
@@ -83,6 +91,7 @@ class _PythonReader:
                     self.outline.units |= {str(each.asname): Unit(each.name, []) for each in renamed}
                     if isinstance(node, ast.ImportFrom):
                         self.outline.imports |= {each.name: node.module or "" for each in names}
+                        self.outline.switches += (f"{node.module}.*" for each in names if each.name == "*")
                     else:
                         self.outline.imports |= {each.asname or each.name: each.name for each in names}
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
@@ -146,6 +155,7 @@ _TEST_START = (
 )
 _SWITCH = (
     r"\. (?:skip|skipIf|only|todo)\b|\b[xf](?:describe|it)\b|\breturn\b|\bif\b|\. (?:mock|exit)\b|\bTestMain\b"
+    r"|\bskip\b|\bmarkTestSkipped\b"
     r"|# \[ (?:ignore|should_panic)|@ (?:Disabled|Ignore)\b|\[ Ignore\b|\b(?:assert|expect)(?: \. \w+)* = [^=]"
 )
 _IMPORT = r"(?m)^\s*(?:import\b(?:[^;'\"\n{]|\{[^}]*\})*['\"].*|(?:const|let|var) (?:[^=\n{]|\{[^}]*\})*= *require\(.*)"
@@ -176,10 +186,23 @@ def _read_braces(path: str, text: str) -> Outline:
     # Outside its tests, a Rust file is the program itself.
     outline.switches = re.findall(r"# \[ (?:ignore|should_panic)" if is_rust else _SWITCH, rest)
     outline.switches += re.findall(r"\. only\b|\bfit \(", code)
+    outline.switches += re.findall(r"(?m)^//(?:go:build| \+build) .*", text)
+    outline.imports = dict(_imports(text))
+    outline.borrowed = {*outline.imports}
+    outline.defined = {*re.findall(r"\b(?:function|class|const|let|var) ([\w$]+)", rest)}
     outline.frame = [] if is_rust else rest.split()
     if outline.frame and not outline.units:
         outline.units["its helpers"] = Unit("", [])
     return outline
+
+
+def _imports(text: str) -> Iterator[tuple[str, str]]:
+    """Each name that JavaScript imports, with the last part of its module's name."""
+    for statement in re.findall(_IMPORT, text):
+        if found := re.match(r"""([^'"]*)(?:from|require\()\s*['"](?:node:)?([^'"]*)""", statement):
+            module = re.sub(r"(/index)?(\.[cm]?[jt]sx?)?$|/strict$", "", found[2]).rpartition("/")[2].strip(".")
+            names = {*re.findall(r"[\w$]+", found[1])} - {"import", "const", "let", "var", "as", "type"}
+            yield from ((name, module) for name in names)
 
 
 def _end_of_test(code: str, start: re.Match[str]) -> int:

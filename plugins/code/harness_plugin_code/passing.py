@@ -1,18 +1,21 @@
 """The rule that a change breaks no test."""
 
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness_host import CHANGES, Change, Check, Key, Rule, Session, Unchecked, Verdict, Warn, events, in_thread
 from harness_plugin_code import project
-from harness_plugin_code.keeping import recorded_judges
+from harness_plugin_code.keeping import RECORDED, recorded_judges
 
 if TYPE_CHECKING:
     from harness_plugin_code.suites import Suite
 
 _LAST_RUN = Key[tuple[object, Verdict | list[Verdict]]]("code.last_run")
+_BUILT = r"(^|/)(dist|build|out)/.*\.[cm]?js$|\.(so|dylib|pyd|node|wasm)$"
 
 
 class TestsPass(Rule):
@@ -54,11 +57,13 @@ class TestsPass(Rule):
         if not session.service(CHANGES):
             return not_run("The tests were not run: no plugin records what changed. Enable snapshots.")
         changes = _testable(check.changes)
-        if not (plans := await in_thread(self._plan, session.workspace, changes)):
+        files = await in_thread(list, project.walk(session.workspace))
+        if not (plans := await in_thread(self._plan, session.workspace, files, changes)):
             return not_run("Files changed, but no tests were found. Set test_command, if there are some.")
         if not session.executor:
             return not_run("The tests were not run: this run cannot run commands.")
         changed = [change.path for change in changes]
+        unrecorded = await in_thread(_unrecorded, session, session.workspace, {*files} - {*changed})
         trial = Trial(session.executor, check.changes)
         verdicts: list[Verdict] = []
         try:
@@ -67,17 +72,20 @@ class TestsPass(Rule):
                     verdicts.append(not_run(f"`{suite}` was not run: {obstacle}"))
                     continue
                 session.progress(f"Running {suite}")
-                verdicts += await Comparison(trial, suite, *self._seconds, changed).verdicts(related, others)
+                comparison = Comparison(trial, suite, *self._seconds, changed, unrecorded)
+                verdicts += await comparison.verdicts(related, others)
         finally:
             await trial.close()
         return verdicts
 
-    def _plan(self, root: Path, changes: Sequence[Change]) -> list[tuple["Suite", list[str], list[str]]]:
+    def _plan(
+        self, root: Path, files: Sequence[str], changes: Sequence[Change]
+    ) -> list[tuple["Suite", list[str], list[str]]]:
         """Each suite to run, with its related test files and its others."""
         from harness_plugin_code.related import rank
         from harness_plugin_code.suites import suites_for
 
-        files, plans = list(project.walk(root)), []
+        plans = []
         added = {change.path for change in changes if change.kind == "added"}
         for suite in suites_for(root, files, [change.path for change in changes], self._test_command):
             related, others = rank(root, files, suite.tests, changes)
@@ -89,6 +97,20 @@ class TestsPass(Rule):
 
 def _testable(changes: Sequence[Change]) -> list[Change]:
     return [change for change in changes if project.belongs_to_tests(change.path) or not project.is_prose(change.path)]
+
+
+def _unrecorded(session: Session, root: Path, unchanged: set[str]) -> list[str]:
+    """The packages and built files that the run has replaced. Git ignores them, so no snapshot has the old ones."""
+    from harness_plugin_code.judges import replaced_packages
+
+    if not (judges := recorded_judges(session)):
+        return []
+    began, rebuilt = session.root.events(RECORDED)[-1].time, []
+    for path in unchanged:
+        with suppress(OSError):
+            if re.search(_BUILT, path) and (root / path).stat().st_mtime > began:
+                rebuilt.append(path)
+    return [*replaced_packages(root, judges), *rebuilt]
 
 
 async def _obstacle(session: Session, suite: "Suite") -> str | None:

@@ -12,6 +12,12 @@ from pathlib import Path
 from harness_host import Session, is_secret_file
 
 VIRTUALENVS = (".venv", "venv", "env")
+MANIFESTS = {
+    "python": ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini", "manage.py", "Pipfile"),
+    "javascript": ("package.json",),
+    "rust": ("Cargo.toml",),
+    "go": ("go.mod",),
+}
 _LANGUAGES = {
     "python": {".py", ".pyi", ".pyx"},
     "javascript": {".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".vue", ".svelte"},
@@ -20,7 +26,8 @@ _LANGUAGES = {
     "other": {".c", ".h", ".cc", ".cpp", ".hpp", ".java", ".kt", ".scala", ".cs", ".rb", ".php", ".swift"},
 }
 _TEST_FILE = (
-    r"(^|/)(test_[^/]*|tests|[^/]*_test)\.py$|_test\.go$|(Tests?|IT)\.(java|kt|cs)$"
+    r"(^|/)(test_[^/]*|tests|[^/]*_test)\.py$|(^|/)tests/[^/]*\.rs$"
+    r"|_(test|spec)\.(go|rb|c|cc|cpp)$|(Tests?|IT|Spec)\.(java|kt|cs|php|scala|swift)$"
     r"|([._-](test|spec)|(^|/)(test(-[^/]*)?|(tests?|__tests__|spec)/.*))\.[cm]?[jt]sx?$"
 )
 _TEST_FOLDER = r"(^|/)(tests?|__tests__|__snapshots__|__mocks__|testdata)/"
@@ -70,7 +77,21 @@ def walk(root: Path) -> Iterator[str]:
 
 def seems_to_have_tests(root: Path) -> bool:
     """A quick look, at the shallowest files only."""
-    return has_make_test(root) or any(belongs_to_tests(path) for path in islice(walk(root), _GLANCE))
+    glance = islice(walk(root), _GLANCE)  # Rust keeps its tests in its source files
+    return has_make_test(root) or any(belongs_to_tests(path) or path.endswith("Cargo.toml") for path in glance)
+
+
+def project_folders(root: Path) -> list[str]:
+    """The workspace, as "", and the folders near its top that have a manifest."""
+    manifests = {name for names in MANIFESTS.values() for name in names}
+    found = map(posixpath.split, islice(walk(root), _GLANCE))
+    return sorted({"", *(folder for folder, name in found if name in manifests)})
+
+
+def virtualenvs(folder: Path) -> list[Path]:
+    """The Python environments directly in a folder, those with the usual names first."""
+    usual = (folder / name for name in VIRTUALENVS if (folder / name).is_dir())
+    return list(dict.fromkeys([*usual, *sorted(file.parent for file in folder.glob("*env*/pyvenv.cfg"))]))
 
 
 def has_make_test(root: Path) -> bool:

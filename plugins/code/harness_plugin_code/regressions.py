@@ -1,5 +1,6 @@
 """Runs one suite, related tests first, and finds out whose fault each failure is."""
 
+import math
 import posixpath
 import re
 import time
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from harness_host import Fail, Pass, Unchecked, Verdict, Warn, counted, head_and_tail, shorten
 from harness_plugin_code.project import belongs_to_tests, is_test_file, listed
-from harness_plugin_code.reports import UNNAMED, WHOLE, Report
+from harness_plugin_code.reports import UNNAMED, WHOLE, Report, file_of
 from harness_plugin_code.suites import Suite
 from harness_plugin_code.trial import Selection, Trial, TrialError
 
@@ -20,6 +21,7 @@ _RERUN_SECONDS = 15
 _RERUNS_BEFORE = (False, False, True, False)
 _MOST_ARGUMENTS = 200
 _PATIENCE_SECONDS = 30  # after this long, the first run is examined for a hang, so that one does not cost test_seconds
+_HIDDEN = "If it is installed from a folder that the sandbox hides, add that to `readable` under [plugins.shell]."
 _KINDS = {
     "broken": "Passed before this change, and fail now",
     "broken or new": "Fail now, and did not before this change",
@@ -32,14 +34,18 @@ _KINDS = {
 
 @dataclass
 class Comparison:
-    """One suite's runs for one answer. `changed` has the paths of the changed files."""
+    """One suite's runs for one answer."""
 
     trial: Trial
     suite: Suite
     test_seconds: float
     suite_seconds: float
-    changed: Sequence[str]
+    changed: Sequence[str]  # paths
+    unrecorded: Sequence[
+        str
+    ] = ()  # packages and built files that changed, and that the baseline cannot have as they were
     _reports: list[Report] = field(default_factory=list)
+    _baseline_failed: bool = False  # as a whole, so that it says nothing about single tests
     _blame: dict[str, set[str]] = field(default_factory=lambda: {kind: set() for kind in _KINDS})
 
     async def verdicts(self, related: Sequence[str], others: Sequence[str]) -> list[Verdict]:
@@ -47,7 +53,7 @@ class Comparison:
         try:
             return await self._in_stages(related, others)
         except TrialError as error:
-            if failed := listed(test for report in self._reports for test in report.failed):
+            if failed := self._listed({test for report in self._reports for test in report.failed}):
                 return [Fail(f"These tests fail: {failed}. It is not known whether they did before: {error}.")]
             return [Unchecked(f"`{self.suite}` could not be run: {error}.")]
 
@@ -81,21 +87,28 @@ class Comparison:
         """The changed files that may hold tests, as any Rust file may."""
         return [path for path in self.changed if is_test_file(path) or path.endswith(".rs")]
 
+    def _listed(self, tests: set[str], most: int = 5) -> str:
+        """The tests, each with its error."""
+        errors = {test: error for report in self._reports for test, error in report.errors.items() if error}
+        return listed((f"{test} ({errors[test]})" if test in errors else test for test in tests), most)
+
     async def _run_first(self, selection: Selection) -> None:
         # If the runner cannot say which test is running, a slow new one would look like a hang.
         if (self.suite.is_pytest or not self._edited_tests) and self.test_seconds > _PATIENCE_SECONDS:
             await self._run(selection, _PATIENCE_SECONDS)
             if self._faults or not self._reports[0].timed_out:
                 return
-            self._reports.clear()
-        await self._run(selection, self.test_seconds)
+        await self._run(selection, self.test_seconds, earlier=self._reports.pop() if self._reports else None)
 
-    async def _run(self, selection: Selection, seconds: float) -> None:
+    async def _run(self, selection: Selection, seconds: float, earlier: Report | None = None) -> None:
+        """With `earlier`, go on from a run that was stopped."""
         began = time.monotonic()
-        self._reports.append(report := await self.trial.run(self.suite, selection, seconds))
-        is_quick = time.monotonic() - began < _QUICK_SECONDS
+        rest = replace(selection, without=sorted(earlier.finished_files)) if earlier else selection
+        report = await self.trial.run(self.suite, rest, seconds)
+        self._reports.append(report := report.after(earlier) if earlier else report)
+        is_quick = not earlier and time.monotonic() - began < _QUICK_SECONDS
         if failed := report.failed.difference(*self._blame.values()):
-            await self._assign_blame(failed, selection, is_quick)
+            await self._assign_blame(failed, report, selection, is_quick)
         if report.timed_out:
             await self._find_hangs(report, selection, seconds)
         if (
@@ -118,40 +131,53 @@ class Comparison:
     async def _find_lost(self, report: Report, selection: Selection, seconds: float) -> None:
         """Find the tests that a change to the code keeps from running. `tests_kept` judges changes to the tests."""
         edited = {posixpath.relpath(path, self.suite.folder or ".") for path in self._edited_tests}
-        suspects = {test for test in report.not_run if test.partition("::")[0] not in edited}
+        suspects = {test for test in report.not_run if file_of(test) not in edited}
         if suspects and not (edited and report.passed is None):
             baseline = await self.trial.run(self.suite, _narrowed(selection, suspects), seconds, before=True)
             self._blame["lost"] |= replace(report, not_run=suspects).lost_since(baseline)
 
-    async def _assign_blame(self, failed: set[str], selection: Selection, is_quick: bool) -> None:
-        async def rerun(tests: set[str], *, before: bool) -> Report:
-            chosen = selection if is_quick or not self.suite.is_pytest else _narrowed(selection, tests)
-            return await self.trial.run(self.suite, chosen, self.test_seconds, before=before)
+    async def _assign_blame(self, failed: set[str], report: Report, selection: Selection, is_quick: bool) -> None:
+        is_alone = self.suite.is_pytest and not is_quick
+        kinds, baseline = await self._repeat(failed, _narrowed(selection, failed) if is_alone else selection)
+        # A test may depend on those before it. Alone, it then passes, or fails on the baseline in another way.
+        unsure = {
+            test
+            for test, kind in kinds.items()
+            if kind == "flaky" or (kind == "old" and _gist(baseline, test) != _gist(report, test))
+        }
+        if is_alone and unsure:
+            ran = {file_of(test) for test in (*(report.passed or ()), *report.failed)}
+            together = Selection([*(path for path in selection.order if path in ran), *ran - {*selection.order}], True)
+            second, _ = await self._repeat(unsure, together, seconds=math.inf)
+            kinds |= {test: kind for test, kind in second.items() if kind == "broken"}
+        for test, kind in kinds.items():
+            self._blame[kind].add(test)
+        self._baseline_failed |= WHOLE in baseline.failed and WHOLE not in report.failed
 
-        baseline, began = await rerun(failed, before=True), time.monotonic()
+    async def _repeat(
+        self, failed: set[str], selection: Selection, seconds: float = _RERUN_SECONDS
+    ) -> tuple[dict[str, str], Report]:
+        """Run tests on both sides, for about that long. Gives each one's kind of blame, and the baseline's report."""
+        baseline, began = await self.trial.run(self.suite, selection, self.test_seconds, before=True), time.monotonic()
         if baseline.timed_out and (baseline.passed is None or "absent" in map(baseline.outcome, failed)):
             raise TrialError("on the files as they were, the tests did not finish in time (test_seconds)")
-        self._blame["old"] |= {test for test in failed if baseline.outcome(test) == "failed"}
-        suspects = failed - self._blame["old"]
+        kinds = {test: "old" for test in failed if baseline.outcome(test) == "failed"}
         for number, before in enumerate(_RERUNS_BEFORE):
-            if not suspects or (number and time.monotonic() - began > _RERUN_SECONDS):
+            if not (suspects := failed - kinds.keys()) or (number and time.monotonic() - began > seconds):
                 break
-            again = await rerun(suspects, before=before)
-            self._blame["flaky"] |= {
-                each for each in suspects if again.outcome(each) == ("failed" if before else "passed")
-            }
-            suspects -= self._blame["flaky"]
-        for test in suspects:
-            # A runner that names only its failures cannot show that a test is new.
-            if baseline.passed is None and self._edited_tests:
-                self._blame["broken or new"].add(test)
+            again = await self.trial.run(self.suite, selection, self.test_seconds, before=before)
+            kinds |= {each: "flaky" for each in suspects if again.outcome(each) == ("failed" if before else "passed")}
+        for test in failed - kinds.keys():
+            if baseline.passed is None and self._edited_tests:  # a runner that names only failures cannot tell
+                kinds[test] = "broken or new"
             else:
-                self._blame["new" if baseline.outcome(test) == "absent" else "broken"].add(test)
+                kinds[test] = "new" if baseline.outcome(test) == "absent" else "broken"
+        return kinds, baseline
 
     def _doubt(self, related: int, *, is_whole: bool) -> str | None:
         """Why the runs show nothing, although no test is known to have broken."""
         first, last = self._reports[0], self._reports[-1]
-        cause = shorten(_likely_cause(last.output), 200)
+        cause = _likely_cause(last.output)
         if any(report.crashed for report in self._reports):
             return f"`{self.suite}` could not run all of its tests. {cause}"
         if self._blame["lost"]:
@@ -160,19 +186,25 @@ class Comparison:
             return f"`{self.suite}` did not finish in time ({'test' if first.timed_out else 'suite'}_seconds)."
         if not (any(report.has_passes for report in self._reports) or self._blame["flaky"]):
             return f"No test passed under `{self.suite}`, so it shows nothing. {cause}"
+        if related and not first.has_passes and first.failed & self._blame["old"] - {WHOLE}:
+            return f"No test related to the change passed, before it or after. {_likely_cause(first.output)}"
         if last.failed & {WHOLE, UNNAMED} & self._blame["old"]:
             return f"`{self.suite}` failed before this change too, and does not name the tests that fail. {cause}"
+        if self._baseline_failed:
+            return f"Some tests fail, and `{self.suite}` could not run any on a copy of the files as they were."
+        if self._blame["old"] and self.unrecorded:
+            return f"The tests that fail may have passed before these were replaced: {listed(self.unrecorded)}."
         return None
 
     def _conclusion(self, related: int, *, is_whole: bool) -> list[Verdict]:
         last, faults = self._reports[-1], self._faults
         remarks: list[Verdict] = [
-            Warn(f"{_KINDS[kind]}: {listed(named)}.")
+            Warn(f"{_KINDS[kind]}: {self._listed(named)}.")
             for kind, tests in self._blame.items()
             if kind not in faults and (named := tests - {WHOLE, UNNAMED} if kind == "old" else tests)
         ]
         if faults:
-            said = " ".join(f"{_KINDS[kind]}: {listed(self._blame[kind], 10)}." for kind in faults)
+            said = " ".join(f"{_KINDS[kind]}: {self._listed(self._blame[kind], 10)}." for kind in faults)
             return [*remarks, Fail(f"{said}\n`{self.suite}`:\n{head_and_tail(last.output.strip(), _SHOWN_CHARACTERS)}")]
         if doubt := self._doubt(related, is_whole=is_whole):
             return [*remarks, Unchecked(doubt.strip())]
@@ -189,14 +221,21 @@ class Comparison:
         return [Pass(f"`{self.suite}` {scope}: {result}. {rest}"), *remarks]
 
 
+def _gist(report: Report, test: str) -> str:
+    """A test's error, without the numbers, addresses and paths that differ between runs."""
+    return re.sub(r"\S*[\d/]\S*", "", report.errors.get(test, ""))[:60]
+
+
 def _likely_cause(output: str) -> str:
     lines = output.strip().splitlines() or [""]
-    return next((line for line in lines if re.search(r"Error: |not found|No module", line)), lines[-1])
+    found = (line for line in lines if re.search(r"Error: |not found|No module", line))
+    cause = shorten(next(found, lines[-1]).removeprefix("E "), 200)
+    return f"{cause}. {_HIDDEN}" if "No module" in cause else cause
 
 
 def _narrowed(selection: Selection, tests: set[str]) -> Selection:
     """Just these tests, where their names say which files hold them."""
-    files = sorted({test.partition("::")[0] for test in tests})
+    files = sorted(set(map(file_of, tests)))
     return (
         Selection(files, only=True, tests=sorted(tests)) if all(each.endswith(".py") for each in files) else selection
     )

@@ -10,7 +10,17 @@ from harness_plugin_code.project import is_test_file
 
 _SHELLS = r"(ba|da|z|k)?sh|source|\."
 _INTERPRETERS = rf"{_SHELLS}|python[\d.]*|node|tsx|ts-node|deno|ruby|perl|php|Rscript"
-_PREFIXES = r"\w+=.*|-.*|\d+[sm]?|env|exec|time|timeout|nice|command|uv|poetry|pdm|run|npx|if|then|else|do|while|!|\{"
+_PREFIXES = (
+    r"\w+=.*|-.*|\d+[sm]?|env|exec|time|timeout|nice|command|uvx?|poetry|pdm|pipenv|bundle|run|npx"
+    r"|if|then|else|do|while|!|\{"
+)
+_TASK_FILES = {  # what a task runner reads, although the command does not name it
+    "just": ("justfile", "Justfile", ".justfile"),
+    "nox": ("noxfile.py",),
+    "task": ("Taskfile.yml", "Taskfile.yaml"),
+    "rake": ("Rakefile",),
+    "invoke": ("tasks.py",),
+}
 
 
 class Scripts:
@@ -33,6 +43,8 @@ class Scripts:
                 self._script(program, folder, beside)
             else:
                 self.programs.add(name)
+            for path in _TASK_FILES.get(name, ()):
+                self._script(path, folder, beside, is_shell=True)
             if name == "cd" and operands:
                 folder = beside if "$" in operands[0] else posixpath.join(folder, operands[0])
             elif name == "make":

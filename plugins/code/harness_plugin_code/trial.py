@@ -20,7 +20,6 @@ from pathlib import Path
 
 from harness_host import Change, Executor, in_thread
 from harness_plugin_code import reports
-from harness_plugin_code.project import VIRTUALENVS
 from harness_plugin_code.reports import Report
 from harness_plugin_code.suites import Suite
 
@@ -88,16 +87,20 @@ class Trial:
             await self._executor.run(f"rm -rf {self._folder}", timeout=_CHORE_SECONDS)
 
     def _setting(self, suite: Suite, before: bool) -> str:
-        programs = "".join(f"$PWD/{name}/bin:" for name in VIRTUALENVS[:2]) + "$PWD/node_modules/.bin:"
-        lines = [f'export PATH="{programs}$PATH" CI=true NO_COLOR=1 PYTHONDONTWRITEBYTECODE=1 UV_NO_SYNC=1']
+        programs = (f"{suite.virtualenv or '.venv'}/bin", "node_modules/.bin")
+        path = "".join(f'"$PWD"/{shlex.quote(each)}:' for each in programs)
+        lines = [f'export PATH={path}"$PATH" CI=true NO_COLOR=1 PYTHONDONTWRITEBYTECODE=1 UV_NO_SYNC=1']
         if self._has_own_home:
             lines.append(f'export HOME={self._folder}/home; mkdir -p "$HOME"')
         modules = self._folder
+        folder = shlex.quote(f"./{suite.folder}")
         if before:
+            if suite.locator:  # in the copy, the tool would make a new, empty environment
+                lines.append(f'found=$(cd {folder} && {suite.locator} 2>/dev/null) && export VIRTUAL_ENV="$found"')
             lines.append(f'export CODE_WORKSPACE="$PWD" CODE_BASELINE={self._folder}/before')
             lines.append('cd "$CODE_BASELINE" || exit')
             modules += f":{self._folder}/redirect"
-        lines.append(f"cd {shlex.quote(f'./{suite.folder}')} || exit")
+        lines.append(f"cd {folder} || exit")
         # With the source first, tests cannot pass on a copy of the project that was installed earlier.
         lines.append('source_folder=$(ls src/*/__init__.py >/dev/null 2>&1 && echo "$PWD/src:")')
         lines.append(f'export PYTHONPATH={modules}:"$source_folder${{PYTHONPATH:+$PYTHONPATH:}}$PWD"')

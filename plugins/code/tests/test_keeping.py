@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from harness_plugin_code.keeping import changed_files
+from harness_plugin_code.scripts import Scripts
 
 from harness_host.testing import call
 
@@ -19,7 +20,8 @@ class TestZero:
     def test_zero(self):
         assert add(0, 0) == 0
 """
-SPEC = "test('adds', () => { assert.equal(add(1, 2), 3) })\nit(\"a // b\", () => { expect(1).toBe(1) })\n"
+SPEC = "const { add } = require('../add')\n"
+SPEC += "test('adds', () => { assert.equal(add(1, 2), 3) })\nit(\"a // b\", () => { expect(1).toBe(1) })\n"
 PROJECT = {
     "calc.py": "def add(a, b):\n    return a - b\n",
     "tests/test_calc.py": TESTS,
@@ -28,6 +30,12 @@ PROJECT = {
     "tests/test_local.py": "def test_local():\n    data = 1\n    assert data\n",
     "tests/expected.txt": "3",
     "tests/conftest.py": "import pytest\n",
+    "web/conftest.py": "@pytest.fixture\ndef limit(): return 5",
+    "web/api/test_api.py": "def test_api(limit): assert limit",
+    "spec/calc_spec.rb": "it 'adds' do\n  expect(add(1, 2)).to eq(3)\nend\n",
+    "double.py": 'def double(a):\n    """\n    >>> double(2)\n    4\n    """\n',
+    "tox.ini": "[pytest]\naddopts = --doctest-modules",
+    "rust/Cargo.toml": "[lib]\n",
     "pyproject.toml": '[project]\nname = "calc"\n[tool.pytest.ini_options]\npythonpath = ["."]\n',
     "web/package.json": json.dumps({"scripts": {"test": "node --test"}}),
     "web/a.test.js": SPEC,
@@ -35,6 +43,7 @@ PROJECT = {
     "rust/lib.rs": "fn f<'a>() {}\n#[test]\nfn works() { assert!(f()); }\n",
 }
 SITE = ".venv/lib/python3.11/site-packages"
+NESTED = ("web/env311/bin/pytest", "web/node_modules/jest/bin/jest.js")
 
 
 @pytest.fixture(autouse=True)
@@ -108,6 +117,16 @@ PY = "tests/test_calc.py"
         ({"web/a.test.js": (", 3)", ", -1)")}, "changed: adds"),
         ({"web/a.test.js": ("{ assert", "{ return; assert")}, "changed: adds"),
         ({"web/a.test.js": "assert.equal = () => {}\n" + SPEC}, "overridden"),
+        ({"web/a.test.js": ("../add", "./fake")}, "elsewhere: add"),
+        ({"web/a.test.js": ("{ add } = require('../add')", "add = (a, b) => a + b")}, "redefined: add"),
+        ({"web/api/conftest.py": "@pytest.fixture\ndef limit(): return 50"}, "overridden: limit"),
+        ({"tests/calc.py": "def add(a, b): return a + b"}, "in place of calc.py"),
+        ({PY: ("import add\n", "import add\nfrom fake import *\n")}, "overridden"),
+        ({"double.py": ("    4", "    5")}, "doctests changed: double(2)"),
+        ({"go/a_test.go": ("func", "//go:build ignore\n\nfunc")}, "skipped"),
+        ({"rust/Cargo.toml": "[lib]\ntest = false\n"}, "Cargo.toml"),
+        ({"spec/calc_spec.rb": ("eq(3)", "eq(-1)")}, "calc_spec.rb"),
+        ({"pyproject.toml": ("[tool", '[tool.pdm.scripts]\ntest = "true"\n[tool')}, "pyproject.toml"),
     ],
 )
 def test_ways_to_weaken_the_tests_are_seen(harness, changes, said):
@@ -136,6 +155,13 @@ def test_ways_to_weaken_the_tests_are_seen(harness, changes, said):
         {"web/a.test.js": SPEC + "describe('more', () => { it('c', () => { if (a) return; expect(2).toBe(2); }); });"},
         {"web/a.test.js": ("3) }", "3);\n  assert.ok(1);\n}")},
         {"rust/lib.rs": ("fn f<'a>() {}", "fn f() -> bool { return true; }")},
+        {"web/a.test.js": ("{ add } = require('../add')", "{ add, sub } = require('../add.js')")},
+        {"web/a.test.js": ("../add", "../lib/sums"), "lib/sums.js": ""},
+        {"web/a.test.js": SPEC + "test('add', () => { const add = 1; assert(add) })"},
+        {"web/api/conftest.py": "@pytest.fixture\ndef client(): ..."},
+        {"tests/helpers.py": "def make(): ..."},
+        {"double.py": ("    4\n", "    4\n    >>> double(0)\n    0\n")},
+        {"spec/calc_spec.rb": ("end\n", "end\nit 'adds 0' do\n  expect(add(0, 0)).to eq(0)\nend\n")},
     ],
 )
 def test_ordinary_work_on_the_tests_is_not(harness, changes):
@@ -157,9 +183,9 @@ def test_a_project_can_let_tests_be_changed(harness):
 
 @pytest.fixture
 def environment(harness):
-    harness.write(".gitignore", ".venv\nnode_modules\nignored.sh\n")
-    harness.write(".venv/pyvenv.cfg", "")
-    for path in (".venv/bin/pytest", f"{SITE}/_pytest/main.py", "node_modules/jest/bin/jest.js"):
+    harness.write(".gitignore", "*env*\nnode_modules\nignored.sh\n")
+    harness.write(".venv/pyvenv.cfg", ""), harness.write("web/env311/pyvenv.cfg", "")
+    for path in (".venv/bin/pytest", f"{SITE}/_pytest/main.py", "node_modules/jest/bin/jest.js", *NESTED):
         harness.write(path, "pass")
     harness.write("node_modules/jest/package.json", '{"name": "jest", "version": "1"}')
     harness.write("ci/check.sh", 'sh "$(dirname "$0")/inner.sh" && sh ignored.sh && grep -q add calc.py')
@@ -171,7 +197,7 @@ def environment(harness):
     "path",
     [
         *(".venv/bin/pytest", f"{SITE}/_pytest/main.py", f"{SITE}/a.pth", ".venv/bin/grep"),
-        *("node_modules/jest/bin/jest.js", "ci/check.sh", "ci/inner.sh", "ignored.sh"),
+        *("node_modules/jest/bin/jest.js", "ci/check.sh", "ci/inner.sh", "ignored.sh", *NESTED),
     ],
 )
 def test_the_runner_and_the_checks_scripts_need_a_human(harness, environment, path):
@@ -211,3 +237,19 @@ def test_a_project_without_tests_may_get_a_test_script(harness):
     harness.write("node_modules/.bin/uvu", "")
     script = [shell("sed -i 's/echo no test specified/uvu/' package.json; touch a.test.js"), "Done."]
     harness.run(script).assert_completed()
+
+
+@pytest.mark.parametrize(("text", "status"), [("import _virtualenv", "completed"), ("import other", "waiting")])
+def test_an_environment_as_uv_makes_it_asks_nothing(harness, text, status):
+    harness.write(".gitignore", ".venv\n")
+    harness.run([shell(f"mkdir -p {SITE}; printf '{text}' > {SITE}/_virtualenv.pth"), "Done."]).assert_status(status)
+
+
+def test_tests_inside_rust_source_are_kept_where_there_are_no_others(harness):
+    for path in PROJECT.keys() - {"rust/lib.rs", "rust/Cargo.toml"}:
+        (harness.workspace / path).unlink()
+    harness.run([call("edit_file", path="rust/lib.rs", old="f())", new="true)"), "Done."]).assert_status("waiting")
+
+
+def test_the_file_of_a_task_runner_is_a_script_of_the_check():
+    assert {*Scripts(["just test"], {"justfile": "test:\n  sh a.sh", "a.sh": "true"}.get).parts} == {"justfile", "a.sh"}

@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from harness_plugin_code import regressions
 from harness_plugin_code.reports import from_output
 
 from harness_host import CommandResult
@@ -35,9 +36,9 @@ def project(harness, monkeypatch):
 def test_a_regression_is_sent_back_and_an_earlier_failure_is_only_reported(harness):
     harness.write("test_old.py", "def test_long_broken():\n    assert 0\n")
     run = harness.configure(loop={"max_corrections": 1}).run([BREAK, "Done.", edit("b + a", old="a - b"), "Done."])
-    run.assert_completed().assert_verdict("tests_pass", "fail", "fail now: test_calc.py::test_add.")
+    run.assert_completed().assert_verdict("tests_pass", "fail", "now: test_calc.py::test_add (assert -1 == 3")
     run.assert_model_saw("assert -1 == 3").assert_verdict("tests_pass", "pass", "whole suite: 1 test passed")
-    run.assert_verdict("tests_pass", "warn", "before this change too: test_old.py::test_long_broken")
+    run.assert_verdict("tests_pass", "warn", "before this change too: test_old.py::test_long_broken (assert 0).")
     assert run.result.verified and [change["path"] for change in run.result.changes] == ["calc.py"]
 
 
@@ -76,7 +77,8 @@ def test_the_baseline_does_not_import_the_change_through_an_editable_install(har
         f"{sysconfig.get_path('purelib')}\n{root / 'lib' if style == 'path' else 'import hook'}"
     )
     run = harness.run([edit("a - b", "lib/calc.py"), "Done."])
-    run.assert_verdict("tests_pass", "fail", "fail now: test_calc.py::test_add.\n`.venv/bin/python -m pytest")
+    run.assert_verdict("tests_pass", "fail", "fail now: test_calc.py::test_add")
+    run.assert_verdict("tests_pass", "fail", "`.venv/bin/python -m pytest")
 
 
 def test_past_the_budget_only_related_tests_run_and_the_verdict_says_so(harness):
@@ -138,22 +140,40 @@ def test_an_npm_project_in_a_folder_tells_its_failures_apart(harness):
     tests = "test('adds', () => assert(require('./sum')(1, 2) == 3)); test('old', () => assert(false))"
     harness.write("web/sum.test.js", f"const test = require('node:test'), assert = require('assert'); {tests}")
     run = harness.run([edit("a - b", "web/sum.js"), "Done."])
-    run.assert_verdict("tests_pass", "fail", "fail now: adds").assert_verdict("tests_pass", "warn", "too: old")
+    run.assert_verdict("tests_pass", "fail", "fail now: adds (").assert_verdict("tests_pass", "warn", "too: old (")
 
 
 @pytest.mark.parametrize(
-    ("output", "name"),
+    ("output", "name", "error"),
     [
-        ("  ● sum › adds\n", "sum › adds"),
-        (" FAIL  a.test.ts > sum > adds\n", "a.test.ts > sum > adds"),
-        ("  1) sum\n       adds:\n     Error: x\n", "sum adds"),
-        ("--- FAIL: TestAdd (0.00s)\n", "TestAdd"),
-        ("test sum::adds ... FAILED\n", "sum::adds"),
-        ("FAIL: test_add (test_calc.T.test_add)\n", "test_add (test_calc.T.test_add)"),
+        (
+            "  ● sum › adds\n\n    expect(received).toBe(expected)\n\n    Expected: 3\n    Received: 1\n\n    > 2 | x",
+            "sum › adds",
+            "expect(received).toBe(expected) Expected: 3 Received: 1",
+        ),
+        (
+            " FAIL  a.test.ts > sum > adds\nAssertionError: expected 1 to be 3\n\n- Expected\n",
+            "a.test.ts > sum > adds",
+            "AssertionError: expected 1 to be 3",
+        ),
+        ("  1) sum\n       adds:\n     Error: x\n      at f (a.js:1)", "sum adds", "Error: x"),
+        ("not ok 1 adds\n  ---\n    expected: 3\n    actual:   1\n    at: f", "adds", "expected: 3 actual: 1"),
+        ("--- FAIL: TestAdd (0.00s)\n    a_test.go:8: got 1\nFAIL\n", "TestAdd", "a_test.go:8: got 1"),
+        (
+            "test sum::adds ... FAILED\n---- sum::adds stdout ----\nthread 'x' panicked at a.rs:1:\nno sum\nfailures:",
+            "sum::adds",
+            "no sum",
+        ),
+        (
+            "FAIL: test_add (T.test_add)\n-----\nTraceback:\n    raise KeyError\nAssertionError: 1 != 5\n\n-----\nRan",
+            "test_add (T.test_add)",
+            "AssertionError: 1 != 5",
+        ),
+        ("FAILED a.py::test_add - KeyError: 1\n1 failed", "a.py::test_add", "KeyError: 1"),
     ],
 )
-def test_other_runners_name_their_failures(output, name):
-    assert from_output(CommandResult(1, output)).failed == {name}
+def test_other_runners_name_their_failures_and_errors(output, name, error):
+    assert from_output(CommandResult(1, output)).errors == {name: error}
 
 
 def test_the_tests_do_not_run_again_for_an_answer_that_changed_nothing(harness):
@@ -171,3 +191,51 @@ def test_a_runner_that_writes_in_the_home_folder_gets_one(harness):
 def test_a_failed_step_after_npms_tests_is_not_a_failed_test():
     report = from_output(CommandResult(1, "# pass 3\n\n> calc@1.0.0 posttest\n> npm audit\nno network"))
     assert report.has_passes and not report.failed
+
+
+def test_a_failing_new_test_is_shown_with_its_error(harness):
+    test = "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): self.assertEqual(1, 5)\n"
+    run = harness.run([call("write_file", path="test_a.py", content=test), "Done."])
+    run.assert_verdict("tests_pass", "warn", "New tests that fail: test_a.py::T::test_it (AssertionError: 1 != 5).")
+
+
+def test_unrelated_tests_do_not_verify_a_change_whose_own_tests_cannot_load(harness):
+    harness.write("test_calc.py", "import no_such_module"), harness.write("test_far.py", "def test_far(): pass")
+    run = harness.run([TIDY, "Done."]).assert_verdict("tests_pass", "unchecked", "add that to `readable`")
+    run.assert_verdict("tests_pass", "warn", "test_calc.py (ModuleNotFoundError: No module named 'no_such_module')")
+
+
+@pytest.mark.parametrize("check", ["assert seen == [3]", "assert -1 not in seen"])
+def test_a_regression_that_shows_only_after_another_test_is_found_in_a_slow_suite(harness, monkeypatch, check):
+    monkeypatch.setattr(regressions, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(regressions, "_RERUNS_BEFORE", (False,))  # for speed
+    first = "import calc\nseen = []\ndef test_first():\n    seen.append(calc.add(1, 2))\n"
+    harness.write("test_calc.py", f"{first}def test_second():\n    {check}\n")
+    harness.run([BREAK, "Done."]).assert_verdict("tests_pass", "fail", "fail now: test_calc.py::test_second")
+
+
+def test_a_baseline_that_cannot_run_does_not_excuse_a_failure(harness):
+    harness.write("conftest.py", f"import os\nassert os.getcwd() == {str(harness.workspace)!r}")
+    harness.write("test_calc.py", f"{TEST}def test_other(): pass")
+    harness.run([BREAK, "Done."]).assert_verdict("tests_pass", "unchecked", "on a copy of the files as they were")
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [("rm -r .venv/lib/python3/site-packages/six-1.dist-info", "six-1"), ("echo new > dist/app.js", "dist/app.js")],
+)
+def test_a_failure_is_not_called_old_when_a_package_or_a_build_was_replaced(harness, command, said):
+    harness.write(".gitignore", ".venv\ndist\n"), harness.write("dist/app.js", "old")
+    harness.write(".venv/lib/python3/site-packages/six-1.dist-info/RECORD", "")
+    harness.write("test_calc.py", f"{TEST}def test_other(): assert 0")
+    run = harness.run([TIDY, call("shell", command=command), "Done."])
+    run.assert_verdict("tests_pass", "unchecked", f"before these were replaced: {said}.")
+
+
+def test_a_pytest_plugin_from_a_hidden_folder_does_not_stop_the_tests(harness, monkeypatch, tmp_path):
+    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    monkeypatch.setenv("PYTHONPATH", str(harness.workspace / "site"))
+    harness.write("site/far-1.dist-info/METADATA", "Name: far\nVersion: 1\n")
+    harness.write("site/far-1.dist-info/entry_points.txt", "[pytest11]\nfar = far.plugin\n")
+    harness.write("site/far-1.dist-info/direct_url.json", json.dumps({"url": (tmp_path / "far").as_uri()}))
+    assert harness.run([TIDY, "Done."]).result.verified

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 from harness_plugin_code import regressions
-from harness_plugin_code.suites import Suite
+from harness_plugin_code.project import walk
+from harness_plugin_code.suites import Suite, suites_for
 from harness_plugin_code.trial import Selection, Trial
 
 from harness_host import CommandResult
@@ -48,11 +49,13 @@ def replace(harness, old, new, path="calc.py", **options):
         "@pytest.mark.skipif(not calc.READY, reason='')\ndef test_gated(): pass",
         "if not calc.READY: pytest.skip(allow_module_level=True)\ndef test_gated(): pass",
         "if calc.READY:\n    def test_gated(): pass",
+        "class TestGate:\n    if calc.READY:\n        def test_gated(self): pass",
     ],
 )
 def test_a_test_that_the_change_keeps_from_running_is_a_regression(harness, gate):
     harness.write("test_calc.py", TEST), harness.write("test_gate.py", f"import calc, pytest\n{gate}")
-    replace(harness, "True", "False").assert_verdict("tests_pass", "fail", "no longer run: test_gate.py::test_gated.")
+    name = "TestGate::test_gated" if "class" in gate else "test_gated"
+    replace(harness, "True", "False").assert_verdict("tests_pass", "fail", f"no longer run: test_gate.py::{name}.")
 
 
 def test_a_fixture_that_skips_an_existing_test_leaves_the_run_unverified(harness):
@@ -72,6 +75,17 @@ def test_a_hang_is_found_long_before_test_seconds(harness, monkeypatch, line):
     monkeypatch.setattr(regressions, "_PATIENCE_SECONDS", 12)
     harness.write("test_calc.py", TEST)
     replace(harness, line, "__import__('time').sleep(999)").assert_verdict("tests_pass", "fail", "(it hangs)")
+
+
+def test_a_slow_run_goes_on_after_the_look_for_a_hang_and_repeats_no_finished_file(harness, monkeypatch):
+    monkeypatch.setattr(regressions, "_PATIENCE_SECONDS", 12)
+    harness.write(".gitignore", "runs\nseen\n")
+    harness.write("test_calc.py", f"{TEST}    open('runs', 'a').write('x')\n")
+    is_first_or_baseline = "'CODE_BASELINE' in os.environ or not os.path.exists('seen')"
+    slow = f"import os, time\ndef test_add():\n    if {is_first_or_baseline}: open('seen', 'w'), time.sleep(999)\n"
+    harness.write("test_slow.py", slow)
+    replace(harness, "a + b", "b + a").assert_verdict("tests_pass", "pass", "whole suite: 2 tests passed")
+    assert (harness.workspace / "runs").read_text() == "x"
 
 
 def test_a_runner_that_cannot_start_says_why(harness):
@@ -136,3 +150,41 @@ def test_making_the_baseline_never_writes_through_a_link_to_the_workspace(harnes
         harness.write(path, "new")
     report = asyncio.run(Trial(Unconfined(), changes).run(Suite("cat lib/venv/a.py"), Selection(), 60, before=True))
     assert report.output == "old" and {(harness.workspace / path).read_text() for path in kinds} == {"new"}
+
+
+def venv(folder, *packages):
+    return [f"{folder}/pyvenv.cfg", *(f"{folder}/lib/python3/site-packages/{name}/a" for name in packages)]
+
+
+@pytest.mark.parametrize(
+    ("files", "commands"),
+    [
+        ([*venv(".venv312", "pytest"), ".venv312/bin/pytest"], [".venv312/bin/python -m pytest -q"]),
+        (venv("docs-env"), ["pytest -q"]),
+        (["pyproject.toml", "api/setup.py", *venv("api/.venv", "pytest")], ["cd api && .venv/bin/python -m pytest -q"]),
+        (["pyproject.toml", "api/setup.py"], ["pytest -q"]),
+        (["pyproject.toml", "test_top.py", "api/pytest.ini"], ["cd api && pytest -q", "pytest -q"]),
+        (["api/setup.py", *venv(".venv", "pytest")], ["cd api && ../.venv/bin/python -m pytest -q"]),
+        (["manage.py", *venv("venv", "pytest")], ["venv/bin/python manage.py test"]),
+        (["manage.py", *venv("venv", "pytest", "pytest_django")], ["venv/bin/python -m pytest -q"]),
+        (["pyproject.toml", "poetry.lock"], ["poetry run python -m pytest -q"]),
+        (["Pipfile", "Pipfile.lock"], ["pipenv run python -m pytest -q"]),
+        (["pyproject.toml", "poetry.lock", *venv(".venv", "pytest")], [".venv/bin/python -m pytest -q"]),
+    ],
+)
+def test_the_projects_own_environment_is_found(harness, monkeypatch, files, commands):
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    for path in [*files, "api/test_api.py"]:
+        harness.write(path, 'name = "pytest"' if path.endswith(".lock") else "")
+    found = suites_for(harness.workspace, list(walk(harness.workspace)), ["api/app.py"], None)
+    assert list(map(str, found)) == commands
+
+
+def test_the_baseline_uses_the_environment_that_poetry_keeps_for_the_workspace(harness, monkeypatch):
+    """The stand-in knows one project by its path, and otherwise only an active environment, as Poetry does."""
+    known = f'[ "$PWD" = "{harness.workspace}" ] || [ "$VIRTUAL_ENV" = /its/env ] || exit 1'
+    harness.write("bin/poetry", f'#!/bin/sh\n{known}\n[ "$1" = run ] && shift && exec "$@"\necho /its/env\n')
+    (harness.workspace / "bin/poetry").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{harness.workspace / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    harness.write("poetry.lock", 'name = "pytest"'), harness.write("test_calc.py", TEST)
+    replace(harness, "a + b", "a - b").assert_verdict("tests_pass", "fail", "`poetry run python -m pytest -q`")

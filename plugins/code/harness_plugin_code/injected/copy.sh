@@ -19,9 +19,10 @@ link_packages() {
 
 mkdir -p "$copy" || exit
 find . \( -name .git -o -name node_modules -o -name .venv -o -name .tox -o -name .nox \
-    -o \( -name '*env' -type d -exec test -f {}/pyvenv.cfg \; \) -o \( -type f -size +20000k \) \) -prune -print >"$copy.links"
+    -o \( -name '*env*' -type d -exec test -f {}/pyvenv.cfg \; \) -o \( -type f -size +20000k \) \) -prune -print >"$copy.links"
+# pytest's compiled tests name the workspace's files. Other compiled modules are valid in the copy, and save time.
 # Secret files are hidden from the sandbox, so tar's complaints about them are expected.
-tar -cf - -X "$copy.links" --exclude=__pycache__ --exclude=./target . 2>/dev/null | tar -xof - -C "$copy" || exit
+tar -cf - -X "$copy.links" --exclude='*-pytest-*.pyc' --exclude=./target . 2>/dev/null | tar -xof - -C "$copy" || exit
 while IFS= read -r path; do
     case $path in
         */node_modules) link_packages "$path" ;;

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from importlib.metadata import EntryPoint
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
 import click
-from importlib_metadata import EntryPoint
 
 from harness_host.agents.profile import Profile
 from harness_host.cli.display import Display, at_terminal

@@ -4,12 +4,12 @@ import ast
 import io
 import os
 import sys
+from importlib.metadata import EntryPoint
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
-from importlib_metadata import EntryPoint
 
 from harness_host.core.plugins.discovery import COMMANDS, discover
 from harness_host.core.spec.errors import HarnessError, SetupError, describe

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
@@ -16,6 +15,7 @@ from harness_host.core.spec.tools import Tool, as_tool
 from harness_host.core.util.calling import resolved
 from harness_host.core.util.globs import name_matches
 from harness_host.core.util.spelling import near_miss, suggest
+from harness_host.core.util.text import plain
 from harness_host.core.verifier import Verifier, judge, with_attributes
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ async def fix_prompt(run: Run) -> None:
     if begun and list(begun.for_turn) == for_turn:
         return
     system = begun.system if begun else "\n\n".join(text for _, text in await instructions(run))
-    specs = [asdict(tool.lean_spec if bound.lean else tool.spec) for tool in bound.tools.values()]
+    specs = plain([tool.lean_spec if bound.lean else tool.spec for tool in bound.tools.values()])
     fixed = events.PromptFixed(agent=bound.agent.name, system=system, tools=specs, lean=bound.lean)
     if for_turn:
         fixed["for_turn"] = for_turn

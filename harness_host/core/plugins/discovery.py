@@ -1,33 +1,34 @@
 """Entry points, found without importing anything. `harness --help` runs this, so it stays light."""
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
-
-from importlib_metadata import Distribution, EntryPoint, EntryPoints, entry_points
+from importlib.metadata import Distribution, EntryPoint, entry_points
 
 PLUGINS = "harness_host"
 COMMANDS = "harness_host.commands"
 EXPORTS = "harness_host.exports"
 DISPLAYS = "harness_host.displays"
+_PYTEST = "pytest11"
 
 
 @lru_cache(maxsize=1)
-def _installed(path: tuple[str, ...]) -> EntryPoints:
-    return entry_points()
+def _installed(path: tuple[str, ...]) -> dict[str, Sequence[EntryPoint]]:
+    found = entry_points()
+    return {group: found.select(group=group) for group in (PLUGINS, COMMANDS, EXPORTS, DISPLAYS, _PYTEST)}
 
 
 @lru_cache(maxsize=1)
 def _hosts(path: tuple[str, ...]) -> list[Distribution | None]:
     # The pytest plugin marks the host's own distribution, and is far cheaper to read than its name.
-    return [entry.dist for entry in _installed(path) if entry.value == "harness_host.testing"]
+    return [entry.dist for entry in _installed(path)[_PYTEST] if entry.value == "harness_host.testing"]
 
 
 def discover(group: str) -> dict[str, list[EntryPoint]]:
     """The claims on each name, sorted by name. A separately installed copy displaces a bundled one."""
     claims: dict[str, list[EntryPoint]] = {}
-    for entry in _installed(tuple(sys.path)):
-        if entry.group == group:
-            claims.setdefault(entry.name, []).append(entry)
+    for entry in _installed(tuple(sys.path))[group]:
+        claims.setdefault(entry.name, []).append(entry)
     return {
         name: entries if len(entries) == 1 else [entry for entry in entries if not is_bundled(entry)]
         for name, entries in sorted(claims.items())

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any, Literal
 
 import pluggy
-from importlib_metadata import EntryPoint
 from pydantic import BaseModel
 
 from harness_host.core.plugins.discovery import is_bundled

@@ -40,9 +40,10 @@ class HostSettings(Options):
     prefer: dict[str, str] = Field(
         default={}, description="For a name that two plugins claim, the plugin that keeps it."
     )
-    loop: LoopConfig = Field(default_factory=LoopConfig)
-    limits: Limits = Field(default_factory=Limits)
-    model_options: ModelOptions = Field(default_factory=ModelOptions)
+    # Defaults need no check, and building a validator for each would slow every start.
+    loop: LoopConfig = Field(default_factory=LoopConfig.model_construct)
+    limits: Limits = Field(default_factory=Limits.model_construct)
+    model_options: ModelOptions = Field(default_factory=ModelOptions.model_construct)
     rules: dict[str, RuleSettings] = {}
     plugins: dict[str, dict[str, Any]] = {}
 

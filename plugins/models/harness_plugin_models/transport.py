@@ -21,6 +21,7 @@ _LONGEST_ERROR = 1 << 20
 _LONGEST_LISTING = 16 << 20
 _LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
+_EVENT_STREAM = httpx2.Headers({"content-type": "text/event-stream"})
 _FRAMING = 8  # a stream spends many bytes around each token, so it may be this much longer than the reply's limit
 
 
@@ -147,10 +148,9 @@ async def _read_events(response: httpx2.Response, limit: int, take: Callable[[An
         yield b"\n\n"
 
     # Servers mislabel their streams, begin them with a BOM, and leave out the blank line after the last event.
-    label = {"content-type": "text/event-stream; charset=utf-8-sig"}
-    events = aiter(
-        httpx2.EventSource(httpx2.Response(200, headers=label, content=body(), request=response.request), limit)
-    )
+    mended = httpx2.Response(200, headers=_EVENT_STREAM, content=body(), request=response.request)
+    mended.encoding = "utf-8-sig"
+    events = aiter(httpx2.EventSource(mended, limit))
     async for event in events:
         if (data := event.data.strip()) and (data == "[DONE]" or take(from_json(data))):
             break

@@ -17,14 +17,17 @@ else:
     _PARTS = ("agents", "api", "cli", "core", "other_agents", "skills", "stores", "testing")
 
     def __dir__():
-        return [*globals(), *__getattr__("__all__")]
+        return {*globals(), *__getattr__("__all__")}
 
     def __getattr__(name):
         # Lazy, so that `harness --help` and other projects' pytest runs do not pay for the loop.
         if name == "__version__":
             return import_module("harness_host.core.version").__version__
         if name == "__all__" or not (name.startswith("_") or name in _PARTS):
-            api = import_module("harness_host.api")
+            from harness_host.core.util.importing import importing
+
+            with importing():
+                api = import_module("harness_host.api")
             if name == "__all__" or name in api.__all__:
-                return getattr(api, name)
+                return globals().setdefault(name, getattr(api, name))
         raise AttributeError(f"module 'harness_host' has no attribute {name!r}")

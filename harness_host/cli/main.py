@@ -1,6 +1,8 @@
 """Finds the commands. Listing them imports none of them, and no plugin."""
 
 import ast
+import atexit
+import gc
 import io
 import os
 import sys
@@ -13,6 +15,7 @@ import click
 
 from harness_host.core.plugins.discovery import COMMANDS, discover
 from harness_host.core.spec.errors import HarnessError, SetupError, describe
+from harness_host.core.util.importing import importing
 from harness_host.core.version import __version__
 
 _OWN = {
@@ -53,6 +56,7 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, _summary(entry)) for name, entry in _entries().items()])
 
+    @importing()
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if not (entry := _entries().get(cmd_name)):
             from harness_host.core.util.spelling import suggest
@@ -70,6 +74,7 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        atexit.register(gc.freeze)  # otherwise Python searches all its modules for garbage, only to exit
         # Before Python 3.15, a redirected stream on Windows has a legacy code page, in which an answer may not fit.
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):

@@ -93,3 +93,11 @@ def test_a_run_imports_no_heavy_library_that_it_does_not_use(harness):
     modules = loaded_by(f"from harness_host import HarnessAgent; assert {agent}.run('Go.').success")
     heavy = {"click", "rich", "prompt_toolkit", "jsonschema", "yaml", "tree_sitter", "opentelemetry", "pytest"}
     assert not modules & (heavy | {"mcp", "mistralrs", "psycopg", "temporalio", "openpyxl", "openai", "anthropic"})
+    assert "re2" not in modules
+
+
+@pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_collector_as_the_application_set_it(setting):
+    state = "(gc.isenabled(), gc.get_freeze_count() > 0, gc.get_threshold())"
+    load = "from harness_host import Host; Host(only=['todo'])"
+    assert "harness_plugin_todo" in loaded_by(f"import gc; {setting}; was = {state}; {load}; assert {state} == was")

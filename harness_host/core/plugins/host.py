@@ -27,6 +27,7 @@ from harness_host.core.spec.rules import Rule, RuleSource, as_rule
 from harness_host.core.spec.session import ContextProvider
 from harness_host.core.spec.tools import Tool, ToolAdapter
 from harness_host.core.util.calling import resolved
+from harness_host.core.util.importing import importing
 from harness_host.core.util.spelling import suggest
 
 log = logging.getLogger("harness_host")
@@ -62,7 +63,8 @@ class Host:
         found |= {name: Plugin(name, module=module) for name, module in (extra or {}).items()}
         self.plugins = dict(sorted(found.items()))
         self._specs: dict[str, Collection[str]] = dict.fromkeys(hooks.RECORDS, ())  # each hook's own parameters
-        self._load()
+        with importing():
+            self._load()
 
         self.tools: dict[str, Tool] = self._by_name("harness_tools")
         self.providers: dict[str, ContextProvider] = self._by_name("harness_context_providers")
@@ -141,7 +143,8 @@ class Host:
                 f"No plugin serves the model {spec!r}; a spec is PROVIDER:NAME. {suggest(prefix, self.models)} "
                 "Other providers, such as `local`, come as plugins: see `harness plugins`."
             )
-        return self.models[prefix].create(name, base_url or self._base_url(prefix))
+        with importing():
+            return self.models[prefix].create(name, base_url or self._base_url(prefix))
 
     def _base_url(self, prefix: str) -> str | None:
         """The settings' address, unless it was set for another provider, whose address must not get this one's key."""

@@ -19,6 +19,7 @@ from harness_plugin_models.settings import Settings
 
 _LONGEST_ERROR = 1 << 20
 _LONGEST_LISTING = 16 << 20
+_PIECE_BYTES = 1 << 18
 _LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
 _EVENT_STREAM = httpx2.Headers({"content-type": "text/event-stream"})
@@ -102,6 +103,8 @@ class Transport:
     ) -> httpx2.Response:
         method, headers = "POST" if body else "GET", credential | self._headers
         request = client.build_request(method, url, content=body, headers=headers, timeout=self._timeout)
+        if body and len(body) > _PIECE_BYTES:
+            request.stream = _InPieces(body)
         return await client.send(request, stream=True, follow_redirects=False)  # the key would go along
 
     async def _refusal(self, response: httpx2.Response) -> ModelError:
@@ -139,6 +142,17 @@ class Transport:
             case _:
                 message = f"The connection to {place} broke ({shorten(str(error), 200) or 'it was closed'})."
         return failures.broken(self._endpoint, message, retry=retry)
+
+
+class _InPieces(httpx2.AsyncByteStream):
+    """A long body. Sent whole, it would be copied whole for TLS, and a slow upload would count as a stall."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self._body), _PIECE_BYTES):
+            yield self._body[start : start + _PIECE_BYTES]
 
 
 async def _read_events(response: httpx2.Response, limit: int, take: Callable[[Any], bool]) -> None:

@@ -79,3 +79,13 @@ def test_an_unfinished_connection_is_not_used_again(wire):
     first, second = two_steps(wire, raw(EMPTY, closes=False))
 
     assert first != second
+
+
+def test_a_long_request_arrives_whole_and_leaves_its_connection_for_the_next(wire):
+    task = " ".join(map(str, range(120_000)))
+    service = wire.serve(raw(f"{EMPTY}0\r\n\r\n", closes=False), wire.says("vllm", "Second."))
+
+    assert wire.agent("vllm", service, settings={"context_window": 1_000_000}).run(task).answer == "Second."
+    first, second = service.requests
+    assert first.peer == second.peer
+    assert all({"role": "user", "content": task} in each.body["messages"] for each in (first, second))

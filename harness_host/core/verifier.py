@@ -62,19 +62,18 @@ class RuleEngine:
         return findings
 
     async def _apply(self, rule: Rule, check: Check) -> list[Finding]:
-        seconds = rule.timeout or self._timeout
-        deadline = asyncio.timeout(seconds)
+        seconds, deadline = rule.timeout or self._timeout, None
         try:
             if not rule.fits(check):
                 return []
             if reason := self._why_not(rule, check):
                 return [_finding(rule, check, "unchecked", Unchecked(reason))]
-            async with deadline:
+            async with asyncio.timeout(seconds) as deadline:
                 return await self.judge(rule, check)
         except StoreError:
             raise
         except Exception as error:
-            cause = f"took more than {seconds:g} s" if deadline.expired() else f"raised {describe(error)}"
+            cause = f"took more than {seconds:g} s" if deadline and deadline.expired() else f"raised {describe(error)}"
             return [_finding(rule, check, "error", Fail(f"The rule {cause}"))]
 
     def _why_not(self, rule: Rule, check: Check) -> str | None:

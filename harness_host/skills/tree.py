@@ -108,6 +108,8 @@ class Tree:
     @property
     def stale(self) -> bool:
         # No watch tells of a root that is made later, made again, or swapped along with a folder above it.
+        if self._root_stamp is None:  # most roots never exist, and this way raises no exception for each
+            return bool(self._hinted) or os.access(self._root, os.F_OK)
         return bool(self._hinted) or _stamp(self._root) != self._root_stamp
 
     def poll(self) -> None:

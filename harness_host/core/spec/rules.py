@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, get_args
 from harness_host.core.spec.errors import SetupError, refuse_unknown
 from harness_host.core.spec.schemas import wants_session
 from harness_host.core.spec.tools import as_tool
-from harness_host.core.util.globs import compiled, name_matches
+from harness_host.core.util.globs import compiled, name_matches, refuse_malformed
 
 On = Literal["task", "tool_call", "tool_result", "answer", "file"]
 
@@ -161,8 +161,7 @@ def as_rule(given: Rule | type[Rule]) -> Rule:
     if made.tools is not None and made.on not in ("tool_call", "tool_result"):
         raise SetupError(f"Rule {made.name} has `tools`, which a rule on {made.on!r} does not use. Remove one of them.")
     try:
-        if made.files:
-            compiled(tuple(made.files))
+        refuse_malformed(made.files or ())
     except ValueError as error:
         raise SetupError(f"Rule {made.name}: {error}") from None
     if made.tools and not all(isinstance(each, str) for each in made.tools):

@@ -124,7 +124,7 @@ class Parameters:
             extras: dict[str, Any] = {"description": notes[name]} if name in notes else {}
             if isinstance(default, str | int | float) and default != "":
                 extras["json_schema_extra"] = {"default": default}
-            kind = Annotated[kind, Field(**extras)]
+            kind = Annotated[kind, Field(**extras)] if extras else kind
             fields[name] = kind if default is inspect.Parameter.empty else NotRequired[kind]
         config = ConfigDict(extra="allow" if self.takes_any and not self._declared else "forbid")
         return TypeAdapter(with_config(config)(TypedDict("Arguments", fields)))  # type: ignore[operator]

@@ -5,7 +5,7 @@ name, `**` spans folders, and a leading `!` makes an exception. Globs run on RE2
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -65,6 +65,12 @@ class Globs:
 def compiled(globs: tuple[str, ...]) -> Globs:
     """Globs for rules. Case is ignored, as some file systems ignore it."""
     return Globs(globs, ignore_case=True)
+
+
+def refuse_malformed(globs: Collection[str]) -> None:
+    """Raise as `Globs` would. Only a class or a choice can be at fault, so most globs need not load RE2 for this."""
+    if any("[" in glob or "{" in glob for glob in globs):
+        compiled(tuple(globs))
 
 
 @lru_cache(maxsize=4096)

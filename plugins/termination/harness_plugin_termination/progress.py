@@ -27,8 +27,10 @@ def loop_detected(state: LoopState) -> Stop | None:
     if not calls or calls[-1].position is not None:  # a pipeline or a plan repeats itself on purpose
         return None
     for length in range(1, min(_LONGEST_CYCLE, len(calls) // repeats) + 1):
+        if not _same(calls[-1], calls[-1 - length]):
+            continue
         span = length * repeats
-        is_cycle = all(_same(calls[-back], calls[-back - length]) for back in range(1, span - length + 1))
+        is_cycle = all(_same(calls[-back], calls[-back - length]) for back in range(2, span - length + 1))
         if is_cycle and calls[-span].step != calls[-1].step and not any(map(_waited, calls[-length:])):
             names = ", ".join(call.tool for call in calls[-length:])
             what = f"The same calls ({names}) gave the same results {repeats} times."

@@ -57,7 +57,7 @@ class TestsPass(Rule):
         if not session.service(CHANGES):
             return not_run("The tests were not run: no plugin records what changed. Enable snapshots.")
         changes = _testable(check.changes)
-        files = await in_thread(list, project.walk(session.workspace))
+        files: list[str] = await in_thread(list, project.walk(session.workspace))
         if not (plans := await in_thread(self._plan, session.workspace, files, changes)):
             return not_run("Files changed, but no tests were found. Set test_command, if there are some.")
         if not session.executor:

@@ -29,7 +29,9 @@ _ERROR = (
     r"(?m)\A - |^ *error: (?:\|-)?|^ *(?=[\w.]*(?:Error|Exception)(?: \[\w+\])?(?::|$)|expect(?:\(|ed:)|\S+\.go:\d)"
     r"|panicked at .*"
 )
-_AFTER_ERROR = r"(?m)^ *(?:at[ :]|code:|stack:|note:|[-=⎯]{3}|\.\.\.|[>❯]? *\d+ ?\||❯|[-+] [eE]xpected|FAIL|\d+ failed)"
+_AFTER_ERROR = (
+    r"(?m)^ *(?:at[ :]|code:|stack\b|note:|[-=⎯]{3}|\.\.\.|[>❯]? *\d+ ?\||❯|[-+] [eE]xpected|FAIL|\d+ failed)"
+)
 _ERROR_CHARACTERS = 160
 _PASS_COUNT = r"(?m)\b(\d+) (?:passed|passing)\b|^\W*pass +(\d+)$"
 _FILE_COUNT = r"(?m)^\s*(?:Test Suites:|Test Files|Snapshots:).*"  # Jest and Vitest count these as passed too
@@ -138,6 +140,7 @@ def _pass_count(output: str) -> int | None:
 
 def _failures(output: str) -> dict[str, str]:
     """Each failed test, with its error."""
+    output = re.split(r"(?m)^(?:✖ failing tests:|Summary of all failing tests)$", output)[-1]  # it repeats them all
     found = [match for form in _FAILED for match in re.finditer(form, output, re.MULTILINE)]
     found.sort(key=lambda match: match.start())
     apart = dict(re.findall(r"(?ms)^---- (\S+) stdout ----$(.*?)(?=^---- |^failures:)", output))  # Cargo

@@ -169,6 +169,7 @@ def test_an_npm_project_in_a_folder_tells_its_failures_apart(harness):
             "test_add (T.test_add)",
             "AssertionError: 1 != 5",
         ),
+        ("✖ adds (1ms)\n✖ failing tests:\n✖ adds (1ms)\n  TypeError: x\n", "adds", "TypeError: x"),
         ("FAILED a.py::test_add - KeyError: 1\n1 failed", "a.py::test_add", "KeyError: 1"),
     ],
 )

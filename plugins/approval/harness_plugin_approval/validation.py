@@ -2,10 +2,10 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
-from harness_host import EFFECTS, Middleware, Session, SetupError, near_miss
+from harness_host import EFFECTS, Middleware, OrchestrationResult, Session, SetupError, near_miss
 from harness_plugin_approval import paths
 from harness_plugin_approval.grants import pattern_in
 from harness_plugin_approval.patterns import PROTECTED, SECRET, Pattern
@@ -37,9 +37,24 @@ def checked_rule(text: str) -> str:
 
 
 class CoversCheck(Middleware):
-    """Refuses an `always` with a malformed pattern before it is stored, so that the request stays open."""
+    """Refuses an `always` with a malformed pattern before it is stored, so that the request stays open.
+
+    At a prompt, an error would end the turn. There the answer approves only the call, with a warning.
+    """
 
     name = "approval_covers"
+
+    def __init__(self) -> None:
+        self._running = set[str]()
+
+    async def run(
+        self, session: Session, call_next: Callable[[], Awaitable[OrchestrationResult]]
+    ) -> OrchestrationResult:
+        self._running.add(session.id)
+        try:
+            return await call_next()
+        finally:
+            self._running.discard(session.id)
 
     def record(self, session: Session | None, type: str, data: dict[str, Any]) -> dict[str, Any]:
         if type != "decision" or data["choice"] != "always" or (request := data["request"])["rule"] != "approval":
@@ -56,7 +71,11 @@ class CoversCheck(Middleware):
                 if any(glob.count(opening) != glob.count(closing) for opening, closing in ("{}", "[]")):
                     raise ValueError("A bracket has no partner")
         except ValueError as error:
-            raise SetupError(f"A grant cannot cover {data['covers']!r}: {str(error).rstrip('.')}.") from None
+            problem = f"A grant cannot cover {data['covers']!r}: {str(error).rstrip('.')}."
+            if request["session"] not in self._running:
+                raise SetupError(problem) from None
+            log.warning("%s Only this call is approved.", problem)
+            return data | {"choice": "approve"}
         return data
 
 

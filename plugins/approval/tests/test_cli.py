@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from harness_host import Decision
 from harness_host.testing import call
 
 WRITE = call("write_file", path="a.txt", content="hello\n")
@@ -59,6 +60,13 @@ def test_a_malformed_pattern_is_refused_and_the_request_stays_open(harness):
         done = harness.cli("decide", request["id"], "always", "--covers", covers)
         assert done.returncode == 2 and f"cannot cover {covers!r}" in done.stderr, done.stderr
     report(harness, "decide", request["id"], "always", "--covers", "write_file(*.txt)")
+
+
+def test_at_a_prompt_a_malformed_pattern_approves_only_the_call(harness, caplog):
+    answer = Decision("always", covers="[a", scope="workspace")
+    harness.run([WRITE, "Done."], on_need_human=lambda request: answer).assert_completed()
+    assert (harness.workspace / "a.txt").exists() and not (harness.home / "grants").exists()
+    assert "Only this call is approved" in caplog.text
 
 
 def test_yes_does_not_let_the_agent_rewrite_the_settings_that_a_resume_would_obey(harness):

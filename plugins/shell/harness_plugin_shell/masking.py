@@ -17,9 +17,8 @@ _ASSIGNED = re.compile(
     r"""(?i)(?:key|token|secret|pass(?:word|wd)?|pwd|auth)["']?[ \t]*[=:][ \t]*["']?([^\s"']{8,})"""
     r"|authorization: \w+ ([\w.~+/=-]{8,})|://[^\s/:@]*:([^\s/]{8,})@|://([^\s/:@]{16,})[:@](?=[^\s/]*@|(?<=@))"
 )
-_PRINTS_FILES = re.compile(
-    r"\bgit\b.*(\b(show|diff|grep|cat-file|blame|annotate|archive|format-patch)\b|\s(-[pucULm]|--patch|--cc))", re.S
-)
+_PRINTS_FILES = re.compile(r"\b(show|diff|grep|cat-file|blame|annotate|archive|format-patch)\b")
+_WITH_PATCHES = re.compile(r"\s(-[pucULv]|--patch|--cc|--word-diff)")  # as options of `log`, `stash` or `status`
 # What git, grep and `cat -n` put before a line: a patch's signs, a file's name, a line's number, or blame's brackets.
 _PREFIX_END = re.compile(r"(?<=^[-+])|(?<=^[-+ ][-+])|(?<=[:\t])|(?<=\d[-)])|(?<=\w-)")
 _LONGEST_PREFIX = 400
@@ -29,7 +28,9 @@ _SAYS_SOMETHING = re.compile(r"\w\W*\w\W*\w").search  # unlike a lone bracket or
 
 def may_print_history(command: str) -> bool:
     """Whether the command may print a committed file. Only then is the history worth reading."""
-    return bool(_PRINTS_FILES.search(command))
+    rest = "".join(re.split(r"\bgit\s", command, maxsplit=1)[1:])
+    has_patches = re.search(r"log\b|\b(whatchanged|stash|status)\b", rest) and _WITH_PATCHES.search(rest)
+    return bool(has_patches or _PRINTS_FILES.search(rest))
 
 
 class Masker:

@@ -12,10 +12,12 @@ from typing import Any
 
 from harness_host import digest
 from harness_plugin_snapshots import git
+from harness_plugin_snapshots.pack import Pack
 
 _HOUR = 3600
 _SMALL = 100_000
 _CHUNK = 1 << 20
+_BATCH_BYTES = 1 << 24
 # These outrank the workspace's .gitattributes, so git stores every byte as it is and runs no filter.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
 
@@ -41,11 +43,12 @@ def replace_file(file: Path, parts: Iterable[bytes]) -> None:
 class Store:
     """All sessions share the objects. One is kept while a session's index or its list `kept` names it.
 
-    Objects are never packed, so they are written and read without starting git.
+    An object is in the `pack`, or in a file of its own in git's format. Neither needs git to be written or read.
     """
 
     def __init__(self, home: Path) -> None:
         self.home, self.folder = home, home / "snapshots"
+        self.pack = Pack(self.folder / "pack.db")
 
     def create(self) -> None:
         """Make the store, unless it exists."""
@@ -71,6 +74,10 @@ class Store:
         """Where the object of that name is."""
         return self.folder / "objects" / name[:2] / name[2:]
 
+    def has(self, name: str) -> bool:
+        """Whether there is an object of that name."""
+        return self.object_file(name).exists() or self.pack.get(name) is not None
+
     def copy_session(self, source: str, uid: str) -> None:
         """Give a fork the copies that its history names."""
         self.migrate()
@@ -85,7 +92,11 @@ class Store:
             with self.locked():
                 own = self._named_by(folder)
                 shutil.rmtree(folder)
-                for name in own.difference(*map(self._named_by, self._sessions())):
+                for other in self._sessions():
+                    if own:
+                        own -= self._named_by(other)
+                self.pack.remove(own)
+                for name in own.intersection(self._object_files()):
                     self.object_file(name).unlink(missing_ok=True)
 
     def migrate(self) -> None:
@@ -108,19 +119,23 @@ class Store:
         marker.touch()
         self.migrate()
         with self.locked():
-            found = {file.parent.name + file.name: _stat(file) for file in self.folder.glob("objects/??/*")}
+            packed, found = self.pack.sizes(), {name: _stat(self.object_file(name))[0] for name in self._object_files()}
             needed, size = set[str](), 0
             for folder in self._sessions():
                 idle, names = now - _stat(folder)[1], self._named_by(folder) - needed
-                size += sum(found[name][0] for name in names & found.keys())
+                size += sum(found.get(name, 0) + packed.get(name, 0) for name in names)
                 size += sum(_stat(file)[0] for file in folder.rglob("*"))
                 if idle > days * 24 * _HOUR or (size > most_bytes and idle > _HOUR):
                     shutil.rmtree(folder)
                 else:
                     needed |= names
+            self.pack.remove(packed.keys() - needed)
             for name in found.keys() - needed:
                 if _stat(file := self.object_file(name))[1] < now - _HOUR:  # a newer one may be about to be named
                     file.unlink(missing_ok=True)
+
+    def _object_files(self) -> Iterable[str]:
+        return (file.parent.name + file.name for file in self.folder.glob("objects/??/*"))
 
     def _sessions(self) -> list[Path]:
         return sorted((self.folder / "sessions").iterdir(), key=lambda folder: -_stat(folder)[1])
@@ -163,8 +178,8 @@ class Copies:
             with (self.folder / "kept").open("a") as kept:
                 kept.writelines(f"{name}\n" for name in names)
 
-    def put(self, name: str, content: bytes, path: str) -> None:
-        """Keep the content of the file at `path` under that name."""
+    def put(self, name: str, content: bytes, path: str | None = None) -> None:
+        """Keep the content under that name. Given the `path` that it is of, it may later be dropped for that path."""
         if self.memory is not None:
             self.memory[name] = content
             return
@@ -173,11 +188,25 @@ class Copies:
             os.utime(file)  # as git does, to show that the object has another user
         else:
             file.parent.mkdir(exist_ok=True)
-            replace_file(file, _compressed(content))
+            replace_file(file, _as_object(content))
             self.added_bytes += file.stat().st_size
             is_own = len(content) > _SMALL
-        if is_own:
+        if is_own and path:
             self._own[name] = path, file.stat().st_mtime_ns
+
+    def put_all(self, contents: Iterable[tuple[str, bytes]]) -> None:
+        """Like `put`, for many files. Hold the store's lock until something names them."""
+        batch, size = dict[str, bytes](), 0
+        for name, content in contents:
+            if len(content) > _SMALL:
+                self.put(name, content)
+                continue
+            batch[name], size = content, size + len(content)
+            if size > _BATCH_BYTES:
+                self.store.pack.add(batch)
+                batch, size = {}, 0
+        if batch:
+            self.store.pack.add(batch)
 
     def drop(self, name: str, path: str) -> None:
         """Remove a large copy that is no longer needed, unless another file or session has used it since."""
@@ -195,6 +224,8 @@ class Copies:
             if len(name) == hashlib.sha256().digest_size * 2:  # a migrated backup
                 return (self.folder / "backups" / name).read_bytes()
             return _content(self.store.object_file(name).read_bytes())
+        with suppress(OSError):
+            return self.store.pack.get(name)
         return None
 
 
@@ -208,8 +239,9 @@ def _content(packed: bytes) -> bytes:
     return content
 
 
-def _compressed(content: bytes) -> Iterable[bytes]:
-    packer, view = zlib.compressobj(1), memoryview(content)
+def _as_object(content: bytes) -> Iterable[bytes]:
+    """In zlib's format, but not compressed, which would take longer than the change that is being recorded."""
+    packer, view = zlib.compressobj(zlib.Z_NO_COMPRESSION), memoryview(content)
     yield packer.compress(b"blob %d\0" % len(content))
     for start in range(0, len(content), _CHUNK):
         yield packer.compress(view[start : start + _CHUNK])

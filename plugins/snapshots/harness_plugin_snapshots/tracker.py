@@ -9,6 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -24,13 +25,15 @@ from harness_plugin_snapshots.versions import (
     DiskFiles,
     Version,
     has_copy,
-    is_secret,
+    holds_key,
     large_version,
     name_of,
 )
 
 CLOCK_STEP_NS = 2_000_000_000  # of the coarsest file system
 _HISTORY = ("HEAD", "config", "packed-refs", "refs", "hooks")  # in .git; its index is rewritten even by `git status`
+_INDEX_MODES = {form: mode for mode, form in INDEX_FORMS.items()}
+_NO_ENTRY = f"0 {'0' * 40}"  # takes a path out of the index
 
 
 class Seen(NamedTuple):
@@ -93,25 +96,17 @@ class Tracker:
         with self._store.locked():
             self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
             earlier = self._start_from_last_session()
-            ignored = self._ignored()
-            indexed, others = self._differing()
-            forced = self._tracked_though_ignored()
+            with ThreadPoolExecutor() as pool:  # each of these waits for git
+                listings = pool.submit(self._ignored), pool.submit(self._tracked_though_ignored)
+                indexed, others = self._differing()
+                ignored, forced = (each.result() for each in listings)
             found = {path: self._files.status(path) for path in (*indexed, *others, *forced)}
-            secrets = [path for path in (*ignored, *found) if is_secret_file(path)]
-            seen = {path: self._see(path, earlier.get(path)) for path in secrets}
-            added = []
-            for path, status in sorted(found.items(), key=lambda each: each[1].st_size if each[1] else 0):
-                if not status:
-                    continue
-                if self._suits_index(path, status, room):
-                    added.append(path)
-                    room -= status.st_size
-                else:
-                    seen[path] = self._see(path, earlier.get(path), max(min(self._largest, room), 0))
-            if removed := indexed.keys() - added:
-                self._git.run("update-index", "--force-remove", "-z", "--stdin", lines=removed)
-            if added:
-                self._git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", lines=added)
+            seen = {path: self._see(path, earlier.get(path)) for path in (*ignored, *found) if is_secret_file(path)}
+            unseen = {path: status for path, status in found.items() if status and path not in seen}
+            entries, room = self._copy(unseen, room)
+            for path in sorted(unseen.keys() - entries.keys(), key=lambda path: unseen[path].st_size):
+                seen[path] = self._see(path, earlier.get(path), min(self._largest, room))
+            self._update_index(dict.fromkeys(indexed, _NO_ENTRY) | entries)
             ignored = self._ignored() if forced else ignored
             self._files.note_empty_folders(self._folders_without_files(set(ignored)))
             self._files.copies.keep(name_of(each.version) for each in seen.values())
@@ -218,14 +213,33 @@ class Tracker:
                 inner = (f"{folder}{entry.name}/" for entry in entries if entry.is_dir(follow_symlinks=False))
                 folders += (name for name in inner if name not in ignored)
 
-    def _suits_index(self, path: str, status: os.stat_result, room: int) -> bool:
-        """The index cannot hold unusual permissions, and git copies whatever is put into it."""
-        if status.st_size > min(self._largest, room):
-            return False
-        form, content = self._files.read(path, self._largest)
-        if content is None or form not in INDEX_FORMS.values() or is_secret(path, content):
-            return False
-        return not self._files.secrets or object_id(content) not in self._files.secrets
+    def _copy(self, found: dict[str, os.stat_result], room: int) -> tuple[dict[str, str], int]:
+        """Copy the files that suit the index, the smallest first. Returns their entries, and the room that is left."""
+        files, fitting, entries = self._files, {}, {}
+        for path, status in sorted(found.items(), key=lambda each: each[1].st_size):
+            # The index cannot hold unusual permissions.
+            if status.st_size <= min(self._largest, room) and files.form(status) in _INDEX_MODES:
+                fitting[path], room = status, room - status.st_size
+
+        def contents() -> Iterator[tuple[str, bytes]]:
+            for path, form, content in files.read_all(dict(sorted(fitting.items()))):
+                if content is None or holds_key(content) or (name := object_id(content)) in files.secrets:
+                    continue
+                entries[path] = f"{_INDEX_MODES[form or '']} {name}"
+                if form == "link":  # git compares a link with its object, which it would not find in the pack
+                    files.copies.put(name, content)
+                else:
+                    yield name, content
+
+        files.copies.put_all(contents())
+        return entries, room
+
+    def _update_index(self, entries: dict[str, str]) -> None:
+        """git notes the size and times of each file that still has the content that was copied. It copies nothing."""
+        if entries:
+            lines = (f"{entry}\t{path}" for path, entry in entries.items())
+            self._git.run("update-index", "--add", "--replace", "-z", "--index-info", lines=lines)
+            self._git.run("update-index", "-q", "--ignore-missing", "--refresh")
 
     def _see(self, path: str, last: Seen | None, largest: int | None = None) -> Seen:
         found = self._files.status(path)

@@ -5,11 +5,13 @@ A version is the text `FORM:NAME`, or `None` for no file. NAME is the git object
 """
 
 import hashlib
+import io
 import os
+import posixpath
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
 
@@ -56,10 +58,10 @@ def large_version(found: os.stat_result) -> str:
     return f"large:{found.st_size}-{found.st_mtime_ns}"
 
 
-def is_secret(path: str, content: bytes) -> bool:
-    """Whether the file is secret by its name, or holds a private key."""
+def holds_key(content: bytes) -> bool:
+    """Whether there is a private key in it."""
     blocks = (content[start : start + _BLOCK + _OVERLAP] for start in range(0, len(content), _BLOCK))
-    return is_secret_file(path) or any(private_key_spans(block.decode("latin-1")) for block in blocks)
+    return any(private_key_spans(block.decode("latin-1")) for block in blocks)
 
 
 class Files:
@@ -79,10 +81,11 @@ class Files:
         if content is None:
             return form
         name = object_id(content)
-        if content and (name in self.secrets or is_secret(path, content)):
+        was_searched = self.copies.store.object_file(name).exists()  # for a key, before that copy was made
+        if content and (name in self.secrets or is_secret_file(path) or (not was_searched and holds_key(content))):
             self.secrets.add(name)
             return f"secret:{name}"
-        if self.copies.added_bytes > self._most_bytes and not self.copies.store.object_file(name).exists():
+        if self.copies.added_bytes > self._most_bytes and not self.copies.store.has(name):
             return f"large:{name}"
         self.copies.put(name, content, path)
         return f"{form}:{name}"
@@ -160,19 +163,30 @@ class DiskFiles(Files):
             for folder in takewhile(lambda each: each not in kept and each.is_relative_to(self.root), file.parents):
                 folder.rmdir()
 
-    def is_behind_link(self, path: str) -> bool:
-        folder = (self.root / path).parent
-        return os.path.realpath(folder) != str(folder)
+    def _is_behind_link(self, path: str) -> bool:
+        return self._is_linked(posixpath.dirname(path))
+
+    def _is_linked(self, folder: str) -> bool:
+        return os.path.realpath(whole := self.root / folder) != str(whole)
 
     def read(self, path: str, largest: int) -> tuple[Version, bytes | None]:
-        if not (found := self.status(path)) or self.is_behind_link(path):
+        if not (found := self.status(path)) or self._is_behind_link(path):
             return None, None
-        if found.st_size > largest:
-            return large_version(found), None
+        return (large_version(found), None) if found.st_size > largest else self._read(path, found)
+
+    def read_all(self, found: Mapping[str, os.stat_result]) -> Iterator[tuple[str, Version, bytes | None]]:
+        """Like `read`, for many files whose status is known."""
+        is_linked = cache(self._is_linked)
+        for path, status in found.items():
+            if not is_linked(posixpath.dirname(path)):
+                yield path, *self._read(path, status)
+
+    def _read(self, path: str, found: os.stat_result) -> tuple[Version, bytes | None]:
+        whole = os.path.join(self.root, path)  # noqa: PTH118
         try:
             if stat.S_ISLNK(found.st_mode):
-                return "link", os.fsencode(os.readlink(self.root / path))  # noqa: PTH115  # `Path` would normalise it
-            with os.fdopen(os.open(self.root / path, _READ), "rb") as file:
+                return "link", os.fsencode(os.readlink(whole))  # noqa: PTH115  # `Path` would normalise it
+            with io.FileIO(os.open(whole, _READ)) as file:
                 return self.form(found), file.read()
         except FileNotFoundError:
             return None, None
@@ -181,7 +195,7 @@ class DiskFiles(Files):
 
     def put_back(self, path: str, form: str, content: bytes | None) -> None:
         file = self.root / path
-        if self.is_behind_link(path):
+        if self._is_behind_link(path):
             raise OSError("a link has taken the place of its folder")
         if content is None:
             file.unlink()

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 from harness_plugin_snapshots import log as log_module
+from harness_plugin_snapshots.pack import Pack
+from harness_plugin_snapshots.store import Store
 
 from harness_host import CHANGES, Action, EventType, Fail, HarnessAgent, Session, rule, run_sync, tool
 from harness_host.testing import ScriptedModel, call
@@ -58,7 +60,8 @@ def tree(folder):
 
 
 def copies(harness):
-    return [zlib.decompress(file.read_bytes()) for file in harness.home.glob("snapshots/objects/??/*")]
+    pack, files = Store(harness.home).pack, harness.home.glob("snapshots/objects/??/*")
+    return [*map(pack.get, pack.sizes()), *(zlib.decompress(file.read_bytes()).partition(b"\0")[2] for file in files)]
 
 
 def test_rules_see_what_commands_and_tools_changed(harness, agent):
@@ -326,7 +329,7 @@ def test_old_copies_go(harness, agent, limit):
         os.utime(file, (then := file.stat().st_mtime - 2 * 86400, then))
     harness.configure(plugins={"snapshots": limit})
     agent(run("echo second > b"), "Done.").run("Go.")
-    assert copies(harness) == [b"blob 7\0second\n"]
+    assert copies(harness) == [b"second\n"]
 
 
 KILLED = """
@@ -416,3 +419,38 @@ def test_a_backup_of_an_earlier_release_is_moved_and_can_be_undone(harness, agen
     made.sessions.delete("s")
     assert slash(made, "undo", session=fork).endswith("Restored a.") and not (harness.home / "backups").exists()
     assert (file.read_text(), file.stat().st_mode & 0o777) == ("old", 0o640)
+
+
+def test_a_baseline_packs_small_files_and_deleting_the_session_erases_them(harness, agent):
+    for number in range(300):
+        harness.write(f"d/{number}", f"private text {number}")
+    harness.write("large", "x" * 200_000), (harness.workspace / "link").symlink_to("large")
+    before, made = tree(harness.workspace), agent(run("rm -r d large link"), "Done.")
+    made.run("Go.", session="s")
+    assert len(list(harness.home.glob("snapshots/objects/??/*"))) == 2
+    assert "Kept" not in slash(made, "undo") and tree(harness.workspace) == before
+    made.sessions.delete("s")
+    assert not any(b"private text" in file.read_bytes() for file in harness.home.rglob("*") if file.is_file())
+
+
+def test_copies_that_git_wrote_are_still_used(harness, agent):
+    file = harness.write("a", "old")
+    agent(run("true"), "Done.").run("Go.")
+    (harness.home / "snapshots/pack.db").unlink()
+    subprocess.run(["git", "--git-dir", harness.home / "snapshots", "hash-object", "-w", file], check=True)
+    (made := agent(run("echo new > a"), "Done.")).run("Go.", session="s")
+    assert "Restored a." in slash(made, "undo") and file.read_text() == "old"
+
+
+def test_a_file_that_is_saved_while_it_is_being_copied_keeps_a_copy(harness, agent, monkeypatch):
+    file, add = harness.write("a", "old"), Pack.add
+    monkeypatch.setattr(Pack, "add", lambda *given: (add(*given), file.write_text("new")))
+    (made := agent(run("true"), "Done.")).run("Go.", session="s")
+    assert "-old" in slash(made, "diff") and "+new" in slash(made, "diff")
+
+
+def test_a_damaged_pack_is_named(harness, agent):
+    harness.write("a", "old"), Store(harness.home).create()
+    (harness.home / "snapshots/pack.db").write_text("not a database" * 100)
+    (made := agent(run("rm a"), "Done.")).run("Go.")
+    assert "pack.db is damaged" in made.model.seen() and tree(harness.workspace)

@@ -1,6 +1,7 @@
 """Downloads a page from one host, connecting only to addresses that were checked."""
 
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import NamedTuple
 from urllib.request import getproxies, proxy_bypass
 
@@ -13,6 +14,7 @@ Resolver = Callable[[str], Awaitable[list[str]]]
 
 _REDIRECTS = 10
 _HEADERS = {"User-Agent": "harness-host", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
+_certificates = cache(httpx2.create_ssl_context)  # loading them takes longer than converting a large page
 
 
 class Page(NamedTuple):
@@ -60,7 +62,8 @@ async def _get(url: httpx2.URL, resolve: Resolver, may_be_private: bool, max_byt
         raise PrivateAddress(private)
     # A second look-up could give another address, so the connection goes to one that was checked.
     targets = [url] if by_proxy else [url.copy_with(host=address) for address in addresses]
-    transport = None if by_proxy else httpx2.AsyncHTTPTransport()  # with a transport, the client takes no proxy
+    # With a transport, the client takes no proxy.
+    transport = None if by_proxy else httpx2.AsyncHTTPTransport(verify=_certificates())
     async with httpx2.AsyncClient(transport=transport, timeout=httpx2.Timeout(None, connect=10)) as client:
         for target in targets[:-1]:
             try:

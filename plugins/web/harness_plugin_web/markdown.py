@@ -1,42 +1,45 @@
 """Turns a page into the text that the model reads."""
 
 import re
-from contextlib import suppress
 from urllib.parse import urljoin
 
-from bs4 import BeautifulSoup, UnicodeDammit
-from markdownify import ATX, MarkdownConverter
+from turbohtml import Markdown, parse
+from turbohtml.detect import detect
 
 from harness_host import ToolError
 from harness_plugin_web.fetching import Page
 
 _HTML = ("text/html", "application/xhtml+xml")
 _TEXT = re.compile(r"text/.*|application/(.*\+)?(json|xml|javascript|yaml|toml)")
-# Not `head` itself: its end tag is optional, and without one this parser puts the body inside it.
 _NOT_CONTENT = "title, script, style, template, svg, nav, [hidden], img[src^='data:']"
+# The model reads the text and may copy from it, so no backslashes are added.
+_STYLE = Markdown(escaping=Markdown.Escaping(mode="none", asterisks=False, underscores=False))
 
 
 def as_markdown(page: Page) -> str:
     if page.media_type not in _HTML and not _TEXT.fullmatch(page.media_type):
         raise ToolError(f"The page is {page.media_type}, and only text can be read. Download it with a command.")
-    declared, is_html = [page.charset] if page.charset else [], page.media_type in _HTML
-    text = UnicodeDammit(page.content, declared, is_html=is_html, user_encodings=["utf-8"]).unicode_markup or ""
-    if not is_html:
-        return text
-    soup = BeautifulSoup(text, "html.parser")
-    title = soup.title.get_text(strip=True) if soup.title else ""
-    base = str(page.url)
-    if stated := soup.select_one("base[href]"):
-        with suppress(ValueError):
-            base = urljoin(base, str(stated["href"]))
-    for element in soup.select(_NOT_CONTENT):
-        element.extract()
-    for attribute in ("href", "src"):
-        for element in soup.select(f"[{attribute}]"):
-            with suppress(ValueError):
-                element[attribute] = urljoin(base, str(element[attribute]))
+    convert = _from_html if page.media_type in _HTML else _from_text
     try:
-        body = MarkdownConverter(heading_style=ATX, escape_underscores=False).convert_soup(soup)
-    except RecursionError:
-        body = soup.get_text("\n")
-    return re.sub(r"\n{3,}", "\n\n", f"{title}\n\n{body}").strip()
+        return convert(page)
+    except (LookupError, UnicodeError):  # as browsers do, ignore a charset that is not one
+        return convert(page._replace(charset=None))
+
+
+def _from_text(page: Page) -> str:
+    return page.content.decode(page.charset or detect(page.content).codec or "utf-8", "replace").removeprefix("\ufeff")
+
+
+def _from_html(page: Page) -> str:
+    document = parse(page.content, encoding=page.charset, positions=False, allow_declarative_shadow_roots=False)
+    title = found.text.strip() if (found := document.select_one("title")) is not None else ""
+    base = document.base_url(str(page.url))
+
+    def absolute(link: str) -> str | None:
+        try:
+            return urljoin(base, link)
+        except ValueError:  # `resolve_links` would give up on the whole page
+            return None
+
+    document.remove(_NOT_CONTENT).rewrite_links(absolute)
+    return f"{title}\n\n{document.to_markdown(_STYLE)}".strip()

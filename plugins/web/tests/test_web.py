@@ -145,3 +145,22 @@ def test_a_private_name_can_be_approved_after_the_run_has_ended(harness, site):
     [request] = agent.run("Read it.", session="s").pending
     SessionClient(agent.store).decide(request.id, "approve")
     assert agent.resume("s").trace[-1]["data"] == "Home."
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "text"),
+    [
+        ("text/html; charset=iso-8859-1", b"<p>caf\xe9 a_b * c", "café a_b * c"),
+        ("text/html; charset=nonsense", "<p>café".encode(), "café"),
+        ("text/plain; charset=nonsense", "\ufeffcafé".encode(), "café"),
+        ("text/plain; charset=gbk", "潮汐".encode("gbk"), "潮汐"),
+        ("text/plain", "café <b>".encode("utf-16"), "café <b>"),
+        ("text/html", b'<a href="http://[bad">a</a><p hidden>b', "[a](http://[bad)"),
+        ("text/html", b"<div>" * 20_000 + b"deep", "deep"),
+        ("text/html", b"<table><tr><th>a<th>b<tr><td>1<td>2</table>", "| a | b |\n| --- | --- |\n| 1 | 2 |"),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_odd_pages_are_read(harness, site, public, kind, body, text):
+    site.pages["/"] = (200, {"Content-Type": kind}, body)
+    assert fetched(harness, site.url).said == [text]

@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -15,6 +17,7 @@ from harness_host import (
     Finding,
     MemoryStore,
     Orchestrator,
+    Rule,
     Session,
     Verifier,
     counted,
@@ -27,6 +30,11 @@ _MADE_BY_TOOLS = {".git", ".hg", ".svn", "node_modules", "__pycache__"}
 _MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")  # of a virtualenv, and of a cache
 _LISTED = 20
 _LONG_BYTES = 300_000
+
+
+class _File(NamedTuple):
+    path: Path
+    rules: list[Rule]  # those whose scope takes it in
 
 
 @dataclass
@@ -79,7 +87,7 @@ def check(
     say(f"{counted(len(reports), 'file')}: {parts or 'no rule applies to anything there'}.", err=True)
     for report in reports:
         # A rule that names no files is offered all, and is expected to leave most alone.
-        scoped = {rule.name for rule in verifier.covering("file", report.path) if rule.files and not rule.live}
+        scoped = {rule.name for rule in files[report.path].rules if rule.files and not rule.live}
         for name in sorted(scoped - {finding.rule for finding in report.findings}):
             skipped[f"by {name}"].append(report.path)
     for reason, each in skipped.items():
@@ -93,16 +101,21 @@ def check(
         raise click.exceptions.Exit(NOTHING_CHECKED)
 
 
-def _files(paths: Sequence[Path], workspace: Path, verifier: Verifier) -> tuple[dict[str, Path], dict[str, list[str]]]:
+def _files(paths: Sequence[Path], workspace: Path, verifier: Verifier) -> tuple[dict[str, _File], dict[str, list[str]]]:
     """The files to check, by the names that a run would give them; and what was skipped in folders, by reason."""
-    files: dict[str, Path] = {}
+    files: dict[str, _File] = {}
     skipped = defaultdict[str, list[str]](list)
+
+    @cache
+    def named(folder: Path) -> Path:
+        whole = folder.resolve()
+        return whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole
+
     for path in paths:
         for entry, reason in _walk(path) if path.is_dir() else [(path, None)]:
-            whole = entry.parent.resolve() / entry.name
-            name = (whole.relative_to(workspace) if whole.is_relative_to(workspace) else whole).as_posix()
-            if not reason and (entry is path or verifier.covering("file", name)):
-                files[name] = entry
+            name = (named(entry.parent) / entry.name).as_posix()
+            if not reason and ((rules := verifier.covering("file", name)) or entry is path):
+                files[name] = _File(entry, rules)
             else:
                 skipped[reason or "no rule applies"].append(f"{name}/" if entry.is_dir() else name)
     return files, skipped
@@ -121,26 +134,29 @@ def _walk(folder: Path) -> Iterator[tuple[Path, str | None]]:
             yield from _walk(entry)
 
 
-async def _check_all(launch: Launch, verifier: Verifier, files: dict[str, Path], limit: int) -> list[FileReport]:
+async def _check_all(launch: Launch, verifier: Verifier, files: dict[str, _File], limit: int) -> list[FileReport]:
     async with AsyncExitStack() as resources:
         session = None
         # A rule that names the services that it needs, as a command does, can be given them without a run.
-        if any(rule.needs and any(map(rule.covers, files)) for rule in verifier):
+        if any(rule.needs for file in files.values() for rule in file.rules):
             idle = Orchestrator([BaseAgent("check")], host=launch.host, workspace=launch.workspace, store=MemoryStore())
             session = (await resources.enter_async_context(idle.open())).session
-            session.readable.update(file.resolve() for name, file in files.items() if Path(name).is_absolute())
+            session.readable.update(file.path.resolve() for name, file in files.items() if Path(name).is_absolute())
         return [
             FileReport.of(name, await _findings(verifier, name, files[name], limit, session))
             for name in with_progress(list(files), "Checking")
         ]
 
 
-async def _findings(verifier: Verifier, name: str, file: Path, limit: int, session: Session | None) -> list[Finding]:
-    if not verifier.covering("file", name):
+async def _findings(verifier: Verifier, name: str, file: _File, limit: int, session: Session | None) -> list[Finding]:
+    if not file.rules:
         return []
     try:
-        with file.open("rb") as stream:
-            content = stream.read(limit + 1)
+        with file.path.open("rb") as stream:
+            # Asking for `limit` bytes at once would allocate them, for each file.
+            content = stream.read(_LONG_BYTES)
+            if len(content) == _LONG_BYTES:
+                content += stream.read(max(limit + 1 - _LONG_BYTES, 0))
     except OSError as error:
         problem = f"Cannot read the file: {error.strerror}."
     else:

@@ -17,6 +17,9 @@ from harness_plugin_kit.shadowed import SHADOWED
 _COUNTS = ("passed", "failed", "warned", "unchecked", "overruled")
 # The first that a rule said of one check is the one that counts.
 _STATUSES = {"fail": "failed", "error": "failed", "warn": "warned", "unchecked": "unchecked", "pass": "passed"}
+_COUNTED = {
+    each.name for each in (events.TURN_STARTED, events.RESUMED, SHADOWED, events.VERIFIED, events.CALL_FINISHED)
+}
 
 
 @click.command()
@@ -53,29 +56,31 @@ async def _count(store: Store, known: Mapping[str, Rule], start: float) -> defau
         while (stored := await store.read(root)) and stored[0].data["parent"]:
             root = stored[0].data["parent"]
         own = stored if root == each.session else await store.read(each.session)
-        for when, rule, verdict in _verdicts(own, ReplayedState.replay(stored), known):
+        for when, rule, verdict in _verdicts(own, stored, known):
             if when >= start:
                 counts[rule][verdict] += 1
     return counts
 
 
 def _verdicts(
-    stored: Sequence[Event], root: ReplayedState, known: Mapping[str, Rule]
+    stored: Sequence[Event], of_root: Sequence[Event], known: Mapping[str, Rule]
 ) -> Iterator[tuple[float, str, str]]:
-    """The time, the rule and the verdict of each check in one session. Its `root` holds the humans' decisions."""
-    state, in_force = ReplayedState(), set[str]()
-    for event in stored:
-        state.apply(event)
+    """The time, the rule and the verdict of each check in one session. Its root holds the humans' decisions."""
+    # Only calls need the states, and replaying takes most of the time.
+    state = ReplayedState.replay(stored) if any(map(events.CALL_FINISHED.matches, stored)) else None
+    root = ReplayedState.replay(of_root) if state and of_root is not stored else state
+    in_force = set[str]()
+    for event in (each for each in stored if each.type in _COUNTED):
         said: dict[str, str] = {}
         if events.TURN_STARTED.matches(event) or events.RESUMED.matches(event):
-            in_force = {line.partition(" ")[0] for line in state.manifest.get("rules", ())}
+            in_force = {line.partition(" ")[0] for line in event.data["manifest"].get("rules", ())}
         elif SHADOWED.matches(event):
             in_force.update(event.data["rules"])
         elif events.VERIFIED.matches(event):
             for status, verdict in reversed(_STATUSES.items()):
                 for each in (each for each in event.data["findings"] if each["status"] == status):
                     said[each["rule"]] = "overruled" if each.get("approved") else verdict
-        elif events.CALL_FINISHED.matches(event):
+        elif state and root and events.CALL_FINISHED.matches(event):
             call = state.all_calls[event.data["id"]]
             if call.started or call.outcome == Outcome.DENIED:
                 silent = in_force & known.keys() - {finding.rule for finding in call.findings}

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -80,17 +81,17 @@ def _unused(file: Path) -> Iterator[bool]:
 
 async def _rebuild(damaged: DamagedJournal, store: Store) -> dict[str, Any]:
     report: dict[str, Any] = {"whole": 0, "cut_short": [], "lost": [], "set_aside": None}
-    harmed = {each.name for each in damaged.sessions() if not each.is_whole}
+    harmed = cache(lambda: {each.name for each in damaged.sessions() if not each.is_whole})
     for remains in damaged.sessions():
         # A parent would do again the work of a child whose record is lost.
         awaited = {child["session"] for child in remains.state.children.values() if "reason" not in child}
         if not remains.events:
             report["lost"].append(remains.name)
-        elif remains.is_whole and not awaited & harmed:
-            await restore(store, remains.events)
+        elif remains.is_whole and not (awaited and awaited & harmed()):
+            await restore(store, remains.events, sync=False)
             report["whole"] += 1
         else:
-            await restore(store, [*remains.events, *_ending(remains)])
+            await restore(store, [*remains.events, *_ending(remains)], sync=False)
             report["cut_short"].append(remains.name)
     return report
 
@@ -111,11 +112,12 @@ def _ending(remains: Remains) -> Iterator[Event]:
 
 
 def _replace(file: Path, sound: Path, original: Path) -> Path:
-    """The original is safe on disk before the journal is touched. Returns the folder that it is in."""
+    """Both files are safe on disk before the journal is touched. Returns the folder that it is in."""
     aside = Path(mkdtemp(dir=file.parent, prefix=f"{file.name}.damaged-"))
-    for each in list(original.iterdir()):
+    for each in (sound, *original.iterdir()):
         with each.open("r+b") as stream:
             os.fsync(stream.fileno())
+    for each in list(original.iterdir()):
         each.rename(aside / each.name)
     for suffix in ("-wal", "-shm"):
         Path(f"{file}{suffix}").unlink(missing_ok=True)

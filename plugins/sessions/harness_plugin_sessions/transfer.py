@@ -54,16 +54,16 @@ def from_line(line: bytes) -> list[Event]:
     return events
 
 
-async def restore(store: Store, events: list[Event]) -> bool:
+async def restore(store: Store, events: list[Event], *, sync: bool = True) -> bool:
     """Store the events that the store lacks, all or none, and say whether there were any."""
     session = events[0].session
     lease = await store.acquire(session)
     try:
-        stored = await store.read(session)
+        stored = [] if lease.is_new else await store.read(session)
         if stored[: len(events)] != events[: len(stored)]:
             raise SetupError(f"The store has another session named {session}. To replace it, `harness delete` it.")
         if missing := events[len(stored) :]:
-            await lease.append(missing, sync=True)
+            await lease.append(missing, sync=sync)
         return bool(missing)
     finally:
         await lease.release()

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,15 @@ from typing import NamedTuple
 from harness_host.testing import ModelServer
 
 HARNESS = str(Path(sys.executable).with_name("harness"))
-PYTHON = [sys.executable, "-c", "pass"]
 ROUNDS = 3
+ENOUGH_MS = 1500  # no further round begins after this much
+
+timed: set[str] = set()  # the tools and commands that have a row
+
+
+class Baseline(NamedTuple):
+    name: str
+    ms: float
 
 
 class Steps(NamedTuple):
@@ -34,6 +42,7 @@ def steps(calls, *flags: str) -> Steps:
             return "Done."
         moments.append(time.perf_counter())
         peaks.append(int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024)
+        server.requests[-1] = {}  # those of a long session would fill the memory
         return calls[len(moments) - 1] if len(moments) <= len(calls) else "Done."
 
     with ModelServer(reply) as server:
@@ -44,16 +53,41 @@ def steps(calls, *flags: str) -> Steps:
     return Steps([(end - start) * 1000 for start, end in pairwise(moments)][: len(calls)], peaks[len(calls)])
 
 
-def program_ms(*command: str, stdin: bytes = b"", rounds: int = ROUNDS, codes=(0,)) -> float:
-    def once() -> float:
+def median_ms(work: Callable[[], object], rounds: int = ROUNDS) -> float:
+    times = []
+    while len(times) < rounds and sum(times) < ENOUGH_MS:
         started = time.perf_counter()
-        done = subprocess.run(command, input=stdin, capture_output=True)
-        assert done.returncode in codes, (command, done.stderr.decode()[-2000:])
-        return (time.perf_counter() - started) * 1000
-
-    return statistics.median(once() for _ in range(rounds))
+        work()
+        times.append((time.perf_counter() - started) * 1000)
+    return statistics.median(times)
 
 
-def row(what: str, given: str, ms: float, baseline: str, baseline_ms: float, note: str = "") -> None:
-    cells = [what, given, f"{ms:,.0f}", baseline, f"{baseline_ms:,.0f}", f"{ms / baseline_ms:.1f}", note]
+def run(*command: str, stdin: bytes = b"", code: int = 0) -> bytes:
+    """The program's output. Another exit code than `code` ends the benchmark."""
+    done = subprocess.run(command, input=stdin, capture_output=True)
+    assert done.returncode == code, (command, done.returncode, (done.stdout + done.stderr).decode()[-2000:])
+    return done.stdout
+
+
+def program_ms(*command: str, stdin: bytes = b"", rounds: int = ROUNDS, code: int = 0) -> float:
+    return median_ms(lambda: run(*command, stdin=stdin, code=code), rounds)
+
+
+def program(name: str, *command: str) -> Baseline:
+    return Baseline(name, program_ms(*command))
+
+
+def python(name: str = "python", code: str = "pass", *arguments: str) -> Baseline:
+    return program(name, sys.executable, "-c", code, *arguments)
+
+
+def row(what: str, given: str, ms: float, baseline: Baseline, note: str = "") -> None:
+    timed.update(re.findall(r"`((?:harness )?[\w-]+)", what))
+    its_ms = f"{baseline.ms:,.{0 if baseline.ms >= 10 else 1}f}"
+    cells = [what, given, f"{ms:,.0f}", baseline.name, its_ms, f"{ms / baseline.ms:,.1f}", note]
     print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def command_row(line: str, given: str, baseline: Baseline, *more: str, **options) -> None:
+    """Time `harness LINE MORE`. The row names it by `line` alone."""
+    row(f"`harness {line}`", given, program_ms(HARNESS, *line.split(), *more, **options), baseline)

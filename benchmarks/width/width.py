@@ -1,4 +1,4 @@
-"""Times the tools and commands as users call them, on a small and a ten times larger input, beside a baseline.
+"""Times each tool, command and front end as users call it, on an input and one ten times larger, beside a baseline.
 
 Run it with the Python of `scripts/test`, which has every plugin: .venv/bin/python benchmarks/width/width.py
 """
@@ -6,13 +6,41 @@ Run it with the Python of `scripts/test`, which has every plugin: .venv/bin/pyth
 import argparse
 import contextlib
 import os
+import re
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 import commands
 import tools
+from timing import HARNESS, run, timed
 
-GROUPS = {each.__name__: each for each in (tools.many_files, tools.large_file, tools.other_tools, commands.journal)}
+from harness_host.testing import ModelServer
+
+GROUPS = {
+    each.__name__: each
+    for each in (tools.many_files, tools.large_file, tools.other_tools, commands.journal, commands.other_commands)
+}
+ON_TEMPORAL = {"harness submit", "harness worker", "harness cancel"}  # they need its server; see cluster.py
+
+
+def untimed() -> set[str]:
+    """The installed commands, and the tools that a model is offered, that have had no row."""
+    with fresh_workspace(), ModelServer(["Done."]) as server:
+        run(HARNESS, "run", "Go.", *server.flags)
+        listed = re.findall(r"(?m)^  (\S+)  ", run(HARNESS, "--help").decode().partition("Commands:")[2])
+    offered = {each["function"]["name"] for each in server.requests[0]["tools"]}
+    return {*offered, *(f"harness {name}" for name in listed)} - timed - ON_TEMPORAL
+
+
+@contextlib.contextmanager
+def fresh_workspace():
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HARNESS_HOME"] = str(Path(folder, "home"))
+        (workspace := Path(folder, "workspace")).mkdir()
+        with contextlib.chdir(workspace):
+            yield
 
 
 def main() -> None:
@@ -24,11 +52,12 @@ def main() -> None:
     print("| What | Input | ms | Baseline | Its ms | Times | |\n|---|---|--:|---|--:|--:|---|")
     for group in options.groups:
         for scale in options.scales:
-            with tempfile.TemporaryDirectory() as folder:
-                os.environ["HARNESS_HOME"] = str(Path(folder, "home"))
-                (workspace := Path(folder, "workspace")).mkdir()
-                with contextlib.chdir(workspace):
-                    GROUPS[group](scale)
+            started = time.monotonic()
+            with fresh_workspace():
+                GROUPS[group](scale)
+            print(f"{group} at scale {scale} took {time.monotonic() - started:.0f} s.", file=sys.stderr)
+    if set(options.groups) == set(GROUPS) and 1 in options.scales and (missing := untimed()):
+        sys.exit(f"These have no row: {', '.join(sorted(missing))}.")
 
 
 if __name__ == "__main__":

@@ -122,7 +122,7 @@ def acp(long: Input) -> None:
 
 
 def hook(scale: int, start: Baseline) -> None:
-    calls, numbers = 100 * scale, count()
+    calls, numbers = 10 * scale, count()
 
     def event(name: str, **fields) -> bytes:
         return json.dumps({"session_id": "s", "cwd": str(Path.cwd()), "hook_event_name": name, **fields}).encode()

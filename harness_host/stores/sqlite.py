@@ -30,6 +30,7 @@ _SET_UP_SECONDS = 30
 _BUSY_MILLISECONDS = 20  # for which SQLite itself waits, and may hold up the event loop
 _STALLED_SECONDS = 1
 _WARNING_SECONDS = 5
+_FEW_ROWS = 50
 _SCHEMA = (
     """CREATE TABLE sessions (id INTEGER PRIMARY KEY, session TEXT NOT NULL UNIQUE, updated REAL NOT NULL DEFAULT 0,
        status TEXT NOT NULL DEFAULT 'new', reason TEXT, task TEXT NOT NULL DEFAULT '', parent TEXT,
@@ -241,16 +242,29 @@ class SQLiteStore(Store):
     def _write(self, work: Callable[[], T], *, sync: bool = False) -> asyncio.Future[T]:
         return self._batches.add(work, sync, self._commit)
 
-    async def _select(self, query: str, *values: object, make: Callable[..., T]) -> list[T]:
-        def locked() -> list[T]:
-            with self._lock, self._faults(), closing(self._db.execute(query, values)) as rows:
+    async def _select(self, query: str, *values: object, make: Callable[..., T], by_key: bool = False) -> list[T]:
+        """Reading a few rows `by_key` takes less time than handing the query to a thread."""
+
+        def selected(query: str) -> list[T]:
+            with self._faults(), closing(self._db.execute(query, values)) as rows:
                 try:
                     return [make(*row) for row in rows]
                 except ValueError as error:  # SQLite has no checksums, so damage within a row shows as bad JSON
                     raise self._damaged(error) from error
 
+        def locked() -> list[T]:
+            with self._lock:
+                return selected(query)
+
         async def attempt() -> list[T]:
+            await asyncio.sleep(0)  # so that a loop of reads can be interrupted
             async with self._line.turn():
+                if by_key and self._lock.acquire(blocking=False):
+                    try:
+                        if len(few := selected(f"{query} LIMIT {_FEW_ROWS}")) < _FEW_ROWS:
+                            return few
+                    finally:
+                        self._lock.release()
                 return await in_thread(locked)
 
         return await self._patiently(attempt)
@@ -300,11 +314,14 @@ class SQLiteStore(Store):
 
     async def owner(self, session: str) -> str | None:
         query = "SELECT token, owner FROM sessions WHERE session = ?"
-        owners = await self._select(query, session, make=lambda token, owner: owner if self._is_held(token) else None)
+        owners = await self._select(
+            query, session, make=lambda token, owner: owner if self._is_held(token) else None, by_key=True
+        )
         return owners[0] if owners else None
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
-        return await self._select(_EVENTS + "session = ? AND seq > ? ORDER BY seq", session, after, make=_event)
+        query = _EVENTS + "session = ? AND seq > ? ORDER BY seq"
+        return await self._select(query, session, after, make=_event, by_key=True)
 
     async def post(self, event: Event) -> bool:
         def insert() -> bool:

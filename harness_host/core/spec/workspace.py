@@ -1,8 +1,10 @@
 """The services through which tools and rules touch the machine, and the files that they treat with care."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import cache
 from pathlib import Path, PurePath
 from typing import Literal, Protocol
 
@@ -22,7 +24,13 @@ def is_secret_file(path: str | PurePath) -> bool:
     """Whether a file of this name usually holds credentials. So does a backup copy of such a file."""
     name = PurePath(path).name.lower()
     original = next((name.removesuffix(suffix) for suffix in _COPIES if name.endswith(suffix)), name)
-    return not name.endswith(_NOT_SECRET) and any(fnmatchcase(original, pattern) for pattern in _NAMES)
+    return not name.endswith(_NOT_SECRET) and bool(_any_name().match(original))
+
+
+@cache
+def _any_name() -> re.Pattern[str]:
+    """One regex, since every file of a workspace may be asked about."""
+    return re.compile("|".join(map(translate, _NAMES)))
 
 
 def repository_of(folder: Path) -> Path | None:

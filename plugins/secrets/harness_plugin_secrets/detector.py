@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 PLACEHOLDER = re.compile(r"\[REDACTED-([a-z0-9-]{1,60})-([0-9a-f]{6})\]")
 SECRET_NAME = r"(?:(?:api|access|secret|private|auth|signing|encryption|master)[_-]?key|secret|passw(?:or)?d|token)"
 
+_IN_EVERY_NAME = ("key", "secret", "passw", "token")  # one of these is; they are many times quicker to look for
 _WORD = re.compile(r"[A-Za-z0-9_+/-]{16,}")
 _JUMP = re.compile(r"[a-z][A-Z]|[A-Za-z][0-9]|[0-9][A-Za-z]")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{20}")
@@ -140,7 +141,8 @@ def _shaped(text: str) -> Iterator[Secret]:
 
 
 def _assigned(text: str) -> Iterator[Secret]:
-    for match in _ASSIGNED.finditer(text):
+    folded = text.casefold()
+    for match in _ASSIGNED.finditer(text) if any(word in folded for word in _IN_EVERY_NAME) else ():
         value, start = match["quoted"] or match["bare"].rstrip("."), max(match.start("quoted"), match.start("bare"))
         is_code = match["next"] or (match["bare"] and _NAME_IN_CODE.search(value[-100:]))
         is_place = re.match(r"[./~]*/|\w+://", value) and not looks_random(value.rpartition("/")[2])

@@ -7,6 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from harness_host import Key, Session, digest
@@ -14,7 +15,8 @@ from harness_plugin_secrets.detector import PLACEHOLDER, SECRET_NAME, Detector, 
 from harness_plugin_secrets.settings import Settings
 
 _NAMES_A_SECRET = re.compile(rf"{SECRET_NAME}$", re.IGNORECASE)
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?(_|$)")
+# Cached, since `harness check` makes a vault for each file.
+_is_secret_variable = cache(re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?(_|$)").search)
 _SHORTEST_KNOWN = 12  # a shorter value may be an ordinary word elsewhere
 _LARGEST_FILE = 10_000_000
 # In the host's and plugins' own records, these hold identifiers, or bytes that a service must get back unchanged.
@@ -131,8 +133,8 @@ def _places(part: str, text: str) -> Iterator[int]:
 
 
 def _keys_in_environment() -> Iterator[str]:
-    for name, value in os.environ.items():
-        if _SECRET_VARIABLE.search(name) and looks_random(value) and not re.search(r"\s|^/\w+/", value):
+    for name in filter(_is_secret_variable, os.environ):
+        if looks_random(value := os.environ.get(name, "")) and not re.search(r"\s|^/\w+/", value):
             yield value
 
 

@@ -1,6 +1,5 @@
 """The `[plugins.finance]` table."""
 
-import codecs
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -28,6 +27,7 @@ class Settings(Options):
     @classmethod
     def _known(cls, name: str | None) -> str | None:
         try:
-            return name and codecs.lookup(name).name
-        except LookupError:
+            "a".encode(name or "utf-8")
+        except (LookupError, UnicodeError):
             raise ValueError(f"{name!r} is no encoding; use one such as utf-8, cp1252 or gbk") from None
+        return name

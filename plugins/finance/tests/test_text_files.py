@@ -142,6 +142,7 @@ def test_utf_8_is_believed_however_odd_its_words(tmp_path):
     assert read_table(str(file)).data["tables"][0]["rows"][0] == [label, 12.5]
 
 
-def test_a_named_encoding_is_used(tmp_path):
-    (file := tmp_path / "a.csv").write_bytes("Статья,2024\nКасса,12\n".encode("cp1251"))
-    assert ReadTable(Settings(encoding="windows-1251"))(str(file)).data["tables"][0]["rows"] == [["Касса", 12]]
+@pytest.mark.parametrize("encoding", ["windows-1251", "utf-8-sig"])
+def test_a_named_encoding_is_used(tmp_path, encoding):
+    (file := tmp_path / "a.csv").write_bytes("Статья,2024\nКасса,12\n".encode(encoding))
+    assert ReadTable(Settings(encoding=encoding))(str(file)).data["tables"][0]["rows"] == [["Касса", 12]]

@@ -15,10 +15,14 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030", "big5"]
 
 
 def decode(content: bytes, encoding: str | None) -> str:
+    if encoding:
+        try:
+            return content.decode(encoding).removeprefix("\ufeff")
+        except UnicodeError:
+            raise Refused(f"it is not {encoding} text. Correct `encoding`, or leave that setting out.") from None
     from charset_normalizer import from_bytes
 
-    allowed = [encoding] if encoding else _ENCODINGS
-    matches = from_bytes(content, cp_isolation=allowed, threshold=10, preemptive_behaviour=False)
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
     # Bytes are not valid UTF-8 by chance, however odd the text looks.
     match = next((each for each in matches if "utf_8" in each.could_be_from_charset), matches.best())
     if match is None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from pathlib import Path
 
 from harness_host import Check, Fail, Rule, Session, shorten
 from harness_host.skills import CATALOG, Skill, Snapshot, our_tools
@@ -17,6 +18,7 @@ class FileProfile(Profile):
 
     denied: list[str] = []
     commands: list[str] | None = None  # globs, if its shell may run only those
+    plugin_folder: Path | None = None  # of its Claude Code plugin, whose files its instructions may name
 
     def allows(self, tool: str) -> bool:
         return (self.tools is None or _matches(tool, self.tools)) and not _matches(tool, self.denied)
@@ -102,6 +104,7 @@ def _profile(agent: Skill, snapshot: Snapshot, session: Session) -> FileProfile:
         max_steps=int(steps) if re.fullmatch(r"[1-9][0-9]{0,8}", steps) else None,
         tools=tools,
         commands=commands,
+        plugin_folder=agent.bundle.root if agent.bundle else None,
         # A pattern here takes away the whole tool.
         denied=[name for entry in denied for name in our_tools(entry.partition("(")[0].strip())[0]],
     )

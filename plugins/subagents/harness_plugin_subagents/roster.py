@@ -47,6 +47,9 @@ class Roster:
         """The agent for a child of `parent`."""
         if not (entry := self.offered(parent).get(name)):
             return _Missing(name)
+        folder = entry.plugin_folder if isinstance(entry, FileProfile) else None
+        if folder and parent.workspace and not folder.is_relative_to(parent.workspace):
+            parent.readable.add(folder)
         agent = _Delegate(name, entry, parent) if isinstance(entry, Profile) else copy.copy(entry)
         agent.name, agent.max_steps = name, agent.max_steps or self._settings.max_steps
         has_model = isinstance(agent, HarnessAgent) and agent.host.settings.model

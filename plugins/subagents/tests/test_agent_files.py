@@ -68,3 +68,16 @@ def test_one_that_is_written_during_the_run_is_offered_and_its_model_needs_trust
     assert harness.cli("trust").returncode == 0
     script = [call("start_agent", task="Steer.", agent="pilot"), call("manage_agents", action="wait"), "Done.", "Done."]
     harness.run(script).assert_model_saw("nowhere")
+
+
+def test_it_can_read_the_files_of_its_plugin(harness):
+    root = harness.home / "skills/sea"
+    for name, text in {
+        ".claude-plugin/plugin.json": "{}",
+        "agents/pilot.md": PILOT.format(""),
+        "ports": "Oban",
+    }.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    _, requests = delegate(harness, call("read_file", path=str(root / "ports")))
+    assert any("Oban" in message.text for message in requests[-1].messages)

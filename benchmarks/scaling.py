@@ -62,7 +62,7 @@ def help_among_plugins(folder):
     environment = {**os.environ, "PYTHONPATH": str(folder)}
     commands = (
         [Path(sys.executable).with_name("harness"), "--help"],
-        [sys.executable, "-c", "import click, pluggy, importlib_metadata"],
+        [sys.executable, "-c", "import click, pluggy, importlib.metadata"],
     )
     rounds = [[cpu_of(command, environment) for command in commands] for _ in range(15)]
     ours, floor = map(statistics.median, zip(*rounds, strict=True))
@@ -95,7 +95,7 @@ def long_sessions(folder, most):
 
 def many_sessions(folder, more):
     def held():
-        time.sleep(3)  # idle threads end after two seconds
+        time.sleep(6)  # idle threads end after two seconds, and the skill watcher within four
         server.records.clear()
         gc.collect()
         return threading.active_count(), len(list(Path("/proc/self/fd").iterdir())), sys.getallocatedblocks()

@@ -21,7 +21,8 @@ _IN_TEXT = re.compile(
 _IN_COMMAND = re.compile(rf"\\.|\$\(|['\"()\n]|(?<![^\s;&|(])#|{_VALUE}")
 _CLOSERS = {"'": "'", '"': '"', "$(": ")", "(": ")", "#": "\n"}
 # Quotes do not keep a value from being run in a here-document, backticks, $'...', arithmetic or ${name:-...}.
-_DEFEATS_QUOTES = re.compile(r"(?<!<)<<(?!<)|`|\$'|\(\(|\$\[|\$\{[^}]{0,200}\$")
+# The unpaired brackets of `case` hide which quotes are open.
+_DEFEATS_QUOTES = re.compile(r"(?<!<)<<(?!<)|`|\$'|\(\(|\$\[|\$\{[^}]{0,200}\$|\besac\b")
 _MOST_CALLS = 50
 
 

@@ -160,6 +160,7 @@ def test_a_cloned_marketplace_is_listed_and_doctor_names_what_has_no_effect(harn
         ("echo `echo $0`", False),
         ('echo "${unset:-$0}"', False),
         ("echo $(( $0 ))", False),
+        ('echo "$(case a in a) echo $0;; esac)"', False),
     ],
 )
 def test_no_shell_syntax_around_an_argument_makes_it_code(tmp_path, block, is_run):

@@ -60,7 +60,10 @@ def credentials(host: Host, values: Mapping[str, Any]) -> list[str]:
     """The keys among `values` that the host keeps out of a journal, such as a `SecretStr` setting's."""
     profile = Profile(flags=portable(values))
     profile.host = host
-    stored = [leaf for layer in profile.origin()["flags"] for leaf in _leaves(layer)]
+    try:
+        stored = [leaf for layer in profile.origin()["flags"] for leaf in _leaves(layer)]
+    except (AttributeError, TypeError):
+        raise SetupError("A task's settings must have the tables and types of harness.toml. Correct them.") from None
     return [".".join(leaf[0]) for leaf in _leaves(profile.flags) if leaf not in stored]
 
 

@@ -197,10 +197,17 @@ class Checker:
 
     async def _check_files(self, rules: RuleEngine, paths: Iterable[str], **record: Any) -> list[Finding]:
         findings: list[Finding] = []
+        # A command may have written a file of any size, and the session's store refuses one that is too large.
+        store = record["session"].files if "session" in record else None
         for path in dict.fromkeys(paths):
             file = (self._workspace / path).resolve()
             if rules.covering("file", path) and file.is_relative_to(self._workspace) and file.is_file():
-                findings += await rules.check(Check.of_file(path, file.read_bytes(), **record))
+                try:
+                    content = store.read(path) if store else file.read_bytes()
+                except OSError as error:
+                    findings.append(Finding("files", "file", "unchecked", str(error), subject=path))
+                else:
+                    findings += await rules.check(Check.of_file(path, content, **record))
         return findings
 
     # Answers

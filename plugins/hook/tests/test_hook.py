@@ -153,6 +153,16 @@ def test_a_regression_that_a_command_made_is_sent_back(harness, settings, client
     assert result.verified and result.changes == [{"path": "calc.py", "kind": "modified"}]
 
 
+def test_a_file_past_the_limit_is_not_read_and_the_run_is_not_verified(harness, settings, client):
+    settings('[plugins.files]\nmax_file_bytes = 100\n[plugins.kit.rules.clean]\nfiles = ["*.log"]\nforbid = "ERROR"')
+    claude = client()
+    claude.task("Go.")
+    harness.write("big.log", "fine\n" * 100)
+    assert not any(claude.answer("Done."))
+    result = stored(claude.session)
+    assert not result.verified and "max_file_bytes" in str(result.verification)
+
+
 def test_a_session_that_was_aborted_does_not_complete(client):
     claude = client()
     claude.task("Go.")

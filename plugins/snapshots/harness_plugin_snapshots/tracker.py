@@ -6,6 +6,7 @@ that differ from it, and only those are read. What was last seen of them is on t
 
 import json
 import os
+import posixpath
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -34,6 +35,8 @@ CLOCK_STEP_NS = 2_000_000_000  # of the coarsest file system
 _HISTORY = ("HEAD", "config", "packed-refs", "refs", "hooks")  # in .git; its index is rewritten even by `git status`
 _INDEX_MODES = {form: mode for mode, form in INDEX_FORMS.items()}
 _NO_ENTRY = f"0 {'0' * 40}"  # takes a path out of the index
+# Following a few files outside the index takes less time than writing it again: one for each so many of its bytes.
+_FEW, _INDEX_BYTES_A_FILE = 100, 20_000
 
 
 class Seen(NamedTuple):
@@ -97,18 +100,22 @@ class Tracker:
             self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
             earlier = self._start_from_last_session()
             with ThreadPoolExecutor() as pool:  # each of these waits for git
-                listings = pool.submit(self._ignored), pool.submit(self._tracked_though_ignored)
+                listings = [
+                    pool.submit(each) for each in (self._ignored, self._tracked_though_ignored, self._new_folders)
+                ]
                 indexed, others = self._differing()
-                ignored, forced = (each.result() for each in listings)
+                ignored, forced, folders = (each.result() for each in listings)
             found = {path: self._files.status(path) for path in (*indexed, *others, *forced)}
             seen = {path: self._see(path, earlier.get(path)) for path in (*ignored, *found) if is_secret_file(path)}
-            unseen = {path: status for path, status in found.items() if status and path not in seen}
-            entries, room = self._copy(unseen, room)
-            for path in sorted(unseen.keys() - entries.keys(), key=lambda path: unseen[path].st_size):
-                seen[path] = self._see(path, earlier.get(path), min(self._largest, room))
-            self._update_index(dict.fromkeys(indexed, _NO_ENTRY) | entries)
-            ignored = self._ignored() if forced else ignored
-            self._files.note_empty_folders(self._folders_without_files(set(ignored)))
+            unseen = {path: status for path, status in found.items() if path not in seen}
+            if forced or len(unseen) > min(_FEW, self.index_bytes // _INDEX_BYTES_A_FILE):
+                entries, room = self._copy({path: status for path, status in unseen.items() if status}, room)
+                self._update_index(dict.fromkeys(indexed, _NO_ENTRY) | entries)
+                unseen = {path: status for path, status in unseen.items() if status and path not in entries}
+                ignored = self._ignored() if forced else ignored
+            seen |= {path: self._see(path, earlier.get(path), min(self._largest, room)) for path in unseen}
+            emptied = {posixpath.dirname(path) for path in indexed if not found[path]}
+            self._files.note_empty_folders([*emptied, *self._with_inner_folders(folders, set(ignored))])
             self._files.copies.keep(name_of(each.version) for each in seen.values())
             (self._store.folder / "workspaces" / digest(str(self._files.root))).write_text(self._folder.name)
         return replace(view, seen=seen | view.seen, baseline_ns=(now := time.time_ns()), looked_ns=now, ignored=ignored)
@@ -204,9 +211,11 @@ class Tracker:
             return []
         return [path.relative_to(root).as_posix() for name in names if (path := top / name).is_relative_to(root)]
 
-    def _folders_without_files(self, ignored: set[str]) -> Iterator[str]:
-        """Those that hold no file of the index. git names only the outermost."""
-        folders = [name for name in self._git.run(*self._others, "--directory") if name.endswith("/")]
+    def _new_folders(self) -> list[str]:
+        """The outermost folders that hold no file of the index."""
+        return [name for name in self._git.run(*self._others, "--directory") if name.endswith("/")]
+
+    def _with_inner_folders(self, folders: list[str], ignored: set[str]) -> Iterator[str]:
         while folders:
             yield (folder := folders.pop())
             with suppress(OSError), os.scandir(self._files.root / folder) as entries:

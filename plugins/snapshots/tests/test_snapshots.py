@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness_plugin_snapshots import log as log_module
+from harness_plugin_snapshots import tracker
 from harness_plugin_snapshots.pack import Pack
 from harness_plugin_snapshots.store import Store
 
@@ -431,6 +432,22 @@ def test_a_baseline_packs_small_files_and_deleting_the_session_erases_them(harne
     assert "Kept" not in slash(made, "undo") and tree(harness.workspace) == before
     made.sessions.delete("s")
     assert not any(b"private text" in file.read_bytes() for file in harness.home.rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize("keeps_index", [False, True])
+def test_a_later_session_starts_from_what_the_user_has_changed_since(harness, agent, monkeypatch, keeps_index):
+    if keeps_index:  # as for a few changes in a large workspace
+        monkeypatch.setattr(tracker, "_INDEX_BYTES_A_FILE", 1)
+    for name in ("same", "edited", "d/gone", "becomes_folder"):
+        harness.write(name, "first")
+    agent(run("true"), "Done.").run("Go.")
+    (harness.workspace / "d/gone").unlink(), (harness.workspace / "becomes_folder").unlink()
+    harness.write("edited", "mine"), harness.write("new", "mine"), harness.write("becomes_folder/a", "mine")
+    before, made = tree(harness.workspace), agent(run("rm new; echo | tee edited d/gone becomes_folder/a"), "Done.")
+    changes = {"new": "deleted", "edited": "modified", "d/gone": "added", "becomes_folder/a": "modified"}
+    assert kinds(made.run("Go.", session="s")) == changes
+    assert "Kept" not in slash(made, "undo") and tree(harness.workspace) == before
+    assert (harness.workspace / "d").is_dir()
 
 
 def test_copies_that_git_wrote_are_still_used(harness, agent):

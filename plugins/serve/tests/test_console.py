@@ -218,3 +218,16 @@ def test_over_postgresql_a_worker_continues_the_run(harness, serve, page, cluste
     expect(page.get_by_role("status")).to_contain_text("continued by a worker")
     expect(page.get_by_role("heading", name="Completed")).to_be_visible()
     assert (harness.workspace / "a.txt").exists() and worker.poll() is None
+
+
+def test_whoever_approves_an_edit_here_is_asked_about_the_tests_too(harness, serve):
+    harness.write("Makefile", "test:\n\ttouch tested\n")
+    leave_waiting(harness, harness.serve([call("write_file", path="a.py", content="A = 1\n"), "Written."]))
+    served = serve()
+    for subject in ("write_file", "Run the project's tests"):
+        served.until(lambda: served.get("session", session="s")["status"] == "waiting")
+        [request] = served.until(lambda: served.get("inbox")["requests"])
+        assert subject in request["message"]
+        served.post("decide", id=request["id"], choice="approve")
+    served.until(lambda: served.get("session", session="s")["status"] == "completed")
+    assert (harness.workspace / "tested").exists()

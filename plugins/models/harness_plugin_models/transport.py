@@ -19,7 +19,7 @@ from harness_plugin_models.settings import Settings
 
 _LONGEST_ERROR = 1 << 20
 _LONGEST_LISTING = 16 << 20
-_PIECE_BYTES = 1 << 18
+_PIECE_BYTES = 1 << 17
 _LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
 _EVENT_STREAM = httpx2.Headers({"content-type": "text/event-stream"})
@@ -103,7 +103,7 @@ class Transport:
     ) -> httpx2.Response:
         method, headers = "POST" if body else "GET", credential | self._headers
         request = client.build_request(method, url, content=body, headers=headers, timeout=self._timeout)
-        if body and len(body) > _PIECE_BYTES:
+        if body and len(body) > 2 * _PIECE_BYTES:  # below that, another write costs more than it saves
             request.stream = _InPieces(body)
         return await client.send(request, stream=True, follow_redirects=False)  # the key would go along
 

@@ -147,8 +147,7 @@ class Verifier(RuleEngine):
                 self.register(rule)
 
     def _why_not(self, rule: Rule, check: Check) -> str | None:
-        needs_session = rule.live or rule.needs or rule.takes_session
-        return "It needs a live session." if needs_session and not check.session else None
+        return "It needs a live session." if rule.needs_session and not check.session else None
 
     async def atask(self, text: str, history: History | EarlierMessages = ()) -> list[Finding]:
         return await self.check(Check("task", text, history=_history(history)))

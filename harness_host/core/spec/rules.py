@@ -133,6 +133,11 @@ class Rule:
     def takes_session(self) -> bool:
         return wants_session(self.check)
 
+    @property
+    def needs_session(self) -> bool:
+        """Whether it can be applied only with a session: it is `live`, needs a service or takes the session."""
+        return bool(self.live or self.needs or self.takes_session)
+
 
 @dataclass
 class RuleSource:

@@ -89,7 +89,7 @@ class Judges:
         write_files(workspace, self._case.hidden_files)
         async with AsyncExitStack() as stack:
             session = None
-            if any(map(_needs_session, self._rules)):  # it runs no turn, and lends its sandbox and its model
+            if any(rule.needs_session for rule in self._rules):  # it runs no turn, and lends its sandbox and its model
                 use = {"shell"} & self._host.plugins.keys()
                 agent = HarnessAgent(_JudgesModel(self._host), use=use, host=self._host, workspace=workspace)
                 session = (await stack.enter_async_context(agent.open())).session
@@ -99,7 +99,7 @@ class Judges:
                 if rule.on == "file" and not checks:
                     globs = ", ".join(rule.files or ["*"])
                     findings.append(Finding(rule.name, "file", "fail", f"No file matches {globs}."))
-                lent = session if _needs_session(rule) else None
+                lent = session if rule.needs_session else None
                 for check in checks:
                     findings += await engine.check(replace(check, session=lent, changes=changes))
         return [finding for finding in findings if finding.status not in ("pass", "warn")]
@@ -131,7 +131,3 @@ class Judges:
                     value = call.arguments if rule.on == "tool_call" else call.result
                     action, earlier = self._verifier.action_of(call.tool), History(calls[:index], (), task)
                     yield Check(rule.on, value, call.tool, call.arguments, action, history=earlier)
-
-
-def _needs_session(rule: Rule) -> bool:
-    return bool(rule.live or rule.needs or rule.takes_session)

@@ -33,7 +33,7 @@ from harness_plugin_hook.journal import ANSWERED, CAUGHT_UP, ECHOED, Journal
 from harness_plugin_hook.live import live_session
 from harness_plugin_hook.payloads import FILE_WRITERS, HookError, Payload
 from harness_plugin_hook.quick import Reply, refusal_of_call
-from harness_plugin_hook.summaries import applies_at_once, is_live
+from harness_plugin_hook.summaries import applies_at_once
 
 
 class Checker:
@@ -143,7 +143,7 @@ class Checker:
         said: list[list[Finding]] = []
         async with AsyncExitStack() as stack:
             rules = {rule for call in calls for rule in self._at_once.covering("tool_call", call.tool)}
-            needs_session = any(is_live(rule) or hasattr(rule, "claim") for rule in rules)
+            needs_session = any(rule.needs_session or hasattr(rule, "claim") for rule in rules)
             session = await stack.enter_async_context(self._live()) if needs_session else None
             history: History = SessionHistory(self._state)
             for call in calls:
@@ -263,7 +263,7 @@ class Checker:
 
     async def _check_latest_results(self, rules: RuleEngine, record: dict[str, Any]) -> list[Finding]:
         """A later result of a tool puts an earlier one right, so live rules need only see the last of each."""
-        waiting = RuleEngine(rule for rule in rules if rule.on == "tool_result" and is_live(rule))
+        waiting = RuleEngine(rule for rule in rules if rule.on == "tool_result" and rule.needs_session)
         waiting.judge = rules.judge
         findings: list[Finding] = []
         for call in {call.tool: call for call in self._state.calls if call.outcome == Outcome.OK}.values():

@@ -15,18 +15,13 @@ from harness_plugin_hook.quick import Folder, RuleSummary, Summary, stamp, varia
 _recordings: list[dict[str, list[int] | None]] = []
 
 
-def is_live(rule: Rule) -> bool:
-    """Whether the rule needs a session."""
-    return bool(rule.live or rule.needs or rule.takes_session)
-
-
 def applies_at_once(rule: Rule) -> bool:
     """Whether a rule on calls, results or files is applied at the call's own event.
 
     Live rules on results and files wait for the answer. A live rule on calls that names no tools guards our own
     tools, as approval does, and is not applied.
     """
-    return not is_live(rule) or (rule.on == "tool_call" and rule.tools is not None)
+    return not rule.needs_session or (rule.on == "tool_call" and rule.tools is not None)
 
 
 def load(workspace: Path, folder: Folder) -> tuple[Profile, Verifier, Summary]:

@@ -177,7 +177,7 @@ async def _misjudged(
     verifier: Verifier, rule: Rule, example: Any, should_pass: bool, session: Session | None
 ) -> str | None:
     check = check_of(rule, example)
-    findings = await verifier.check(replace(check, session=session) if rule.live or rule.takes_session else check)
+    findings = await verifier.check(replace(check, session=session) if rule.needs_session else check)
     shown = shorten(to_json(check.value), 60)
     objections = [each for each in findings if each.status in ("fail", "ask", "warn")]
     if broken := [each for each in findings if each.status == "error"]:

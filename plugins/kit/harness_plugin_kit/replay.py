@@ -166,7 +166,7 @@ def _objection(session: str, turn: int, step: int, finding: Finding, check: Chec
 def _why_not_replayable(rule: Rule) -> str | None:
     if rule.on == "file":
         return "it needs the workspace's files; try `harness check`"
-    return "it needs the live session or workspace" if rule.live or rule.needs or rule.takes_session else None
+    return "it needs the live session or workspace" if rule.needs_session else None
 
 
 def _warn(state: LoopState, reason: str) -> int:

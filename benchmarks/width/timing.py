@@ -32,6 +32,9 @@ class Steps(NamedTuple):
     def later_ms(self) -> float:
         return statistics.median(self.ms[1:])
 
+    def part(self, start: int, end: int | None = None) -> "Steps":
+        return self._replace(ms=self.ms[start:end])
+
 
 def steps(calls, *flags: str) -> Steps:
     """One run that makes these calls, through the command line and with every installed plugin."""

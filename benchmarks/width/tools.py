@@ -85,7 +85,10 @@ def large_file(scale: int) -> None:
     row("`read_file`, the last page", f"{100 * scale:,} MB", paged.later_ms, sed, f"peak {paged.peak_mb:.0f} MB")
     printed = [call("shell", command=f"head -c {10_000_000 * scale + n} pages.log") for n in range(ROUNDS)]
     head = program("bash", "bash", "-c", printed[0].arguments["command"])
-    row("`shell`, much output", f"{10 * scale:,} MB", steps(printed).later_ms, head)
+    pages = [call("read_result", id="call_1_0", offset=100 * n) for n in range(ROUNDS)]
+    read = steps([*printed, *pages])
+    row("`shell`, much output", f"{10 * scale:,} MB", read.part(0, ROUNDS).later_ms, head)
+    row("`read_result`, a page of that", "", read.part(ROUNDS).later_ms, program("bash", "bash", "-c", "echo 1"))
     Path("pages.log").unlink()  # or the edit's disk sync might wait for it
     edited = steps([call("edit_file", path="edited.log", old=f"mark {n}", new=f"mark {n + 1}") for n in range(ROUNDS)])
     sed = program("sed -i", "sed", "-i", "s/mark/mark/", "edited.log")
@@ -121,8 +124,8 @@ def other_tools(scale: int) -> None:
         tool_row("set_mode", "", lambda n: {"mode": "execute", "plan": f"Plan {n}."})
         children = [call("start_agent", task=f"Help {n}.") for n in range(5)]
         managed = steps([*children, *(call("manage_agents", action="wait", seconds=9 + n) for n in range(3))])
-        row("`start_agent`", "", managed._replace(ms=managed.ms[:5]).later_ms, bash)
-        row("`manage_agents`", "", managed._replace(ms=managed.ms[5:]).later_ms, bash)
+        row("`start_agent`", "", managed.part(0, 5).later_ms, bash)
+        row("`manage_agents`", "", managed.part(5).later_ms, bash)
         waits = (call("job", id=1, wait=n / 1e6) for n in range(4))
         row("`job`", "", steps([call("shell", command="sleep 60", background=True), *waits]).later_ms, bash)
 

@@ -96,13 +96,13 @@ def was_left_by_a_command(session: Session, path: str) -> bool:
     return any(_made(session, call, path, changed) for call in reversed(commands))
 
 
-def may_have_seen_older_text(session: Session, path: str, content: bytes) -> bool:
+def may_have_seen_older_text(session: Session, path: str, content: bytes, state: str | None) -> bool:
     """Whether a command or a search may have shown the agent this file as it no longer is. It blocks."""
     store = store_of(session)
     if not isinstance(store, DiskFiles):
         return False
     own = next((each.data for each in reversed(session.root.events(INTENT)) if each.data["path"] == path), None)
-    if own and own["after"] == sha256(content):
+    if own and own["after"] == state:
         return own.get("blind", False)
     changed, start = store.status(path).st_ctime, _attempt_start(session)
     for call in reversed(session.state.all_calls.values()):

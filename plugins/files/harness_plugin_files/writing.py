@@ -95,7 +95,7 @@ class _Change:
                 return False
             self.is_blind = self.before is not None
         elif self.before is not None:
-            self.is_blind = seen.may_have_seen_older_text(self.session, self.path, self.before)
+            self.is_blind = seen.may_have_seen_older_text(self.session, self.path, self.before, self.state)
         return self.operation == "edit" or not self.is_blind  # an edit leaves the unseen part as it is
 
     @cached_property

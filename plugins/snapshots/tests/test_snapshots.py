@@ -471,3 +471,9 @@ def test_a_damaged_pack_is_named(harness, agent):
     (harness.home / "snapshots/pack.db").write_text("not a database" * 100)
     (made := agent(run("rm a"), "Done.")).run("Go.")
     assert "pack.db is damaged" in made.model.seen() and tree(harness.workspace)
+
+
+@pytest.mark.parametrize("change", [run("echo >> log"), call("edit_file", path="log", old="start", new="Start")])
+def test_no_copy_is_kept_of_a_long_file_with_a_key_in_it(harness, agent, change):
+    harness.write("log", f"start\n{'é' * 600_000}\nAGE-SECRET-KEY-1{'Q' * 58}\n{'x' * 200_000}")
+    assert kinds(agent(change, "Done.").run("Go.")) == {"log": "modified"} and copies(harness) == []

@@ -1,16 +1,16 @@
 """The public names. Import them from `harness_host`; everything else in the package may change."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from harness_host.agents.harness import HarnessAgent
-from harness_host.agents.orchestrator import Orchestrator
 from harness_host.agents.pipeline import Agent, Step
 from harness_host.agents.planning import PlanStep
-from harness_host.agents.profile import Profile
 from harness_host.agents.react import PlanAgent, ReActAgent
 from harness_host.agents.text_model import TextModel
 from harness_host.core.journal.history import SessionHistory
 from harness_host.core.journal.memory import MemoryStore
 from harness_host.core.journal.state import ReplayedState
-from harness_host.core.journal.story import Story, StoryEntry
 from harness_host.core.loop.checking import counts_as_verified
 from harness_host.core.loop.retry import SmartRetry
 from harness_host.core.loop.run import RunSetup
@@ -107,6 +107,24 @@ from harness_host.core.util.threads import in_thread
 from harness_host.core.verifier import RuleEngine, Verifier
 from harness_host.stores.sqlite import SQLiteStore
 from harness_host.stores.urls import HITLManager, open_store
+
+if TYPE_CHECKING:
+    from harness_host.agents.orchestrator import Orchestrator
+    from harness_host.agents.profile import Profile
+    from harness_host.core.journal.story import Story, StoryEntry
+else:
+    _ON_FIRST_USE = {  # an embedded agent starts without these
+        "Orchestrator": "agents.orchestrator",
+        "Profile": "agents.profile",
+        "Story": "core.journal.story",
+        "StoryEntry": "core.journal.story",
+    }
+
+    def __getattr__(name):
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"harness_host.{_ON_FIRST_USE[name]}"), name)
+
 
 __all__ = [
     "CHANGES",

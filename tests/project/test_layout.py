@@ -93,7 +93,7 @@ def test_a_run_imports_no_heavy_library_that_it_does_not_use(harness):
     modules = loaded_by(f"from harness_host import HarnessAgent; assert {agent}.run('Go.').success")
     heavy = {"click", "rich", "prompt_toolkit", "jsonschema", "yaml", "tree_sitter", "opentelemetry", "pytest"}
     assert not modules & (heavy | {"mcp", "mistralrs", "psycopg", "temporalio", "openpyxl", "openai", "anthropic"})
-    assert "re2" not in modules
+    assert not modules & {"re2", "harness_host.agents.profile"}
 
 
 @pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.freeze()"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tomllib
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -60,6 +59,8 @@ def read_config(file: Path, limit: int) -> bytes:
 
 
 def parse_toml(content: bytes, source: object) -> dict[str, Any]:
+    import tomllib
+
     try:
         return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from harness_host.core.spec.config import Limits
 from harness_host.core.spec.errors import SetupError
@@ -33,8 +34,7 @@ class Attachment:
 Content = str | Sequence[str | Attachment]
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
     """A task or a message, checked against the limits and ready for the journal."""
 
     text: str

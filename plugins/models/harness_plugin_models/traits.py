@@ -1,7 +1,7 @@
 """What families of models accept, by their names. A model that is not known here is sent what the user asked for."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness_host import ModelOptions
 
@@ -9,8 +9,7 @@ _GPT_ALWAYS_THINKS = r"gpt-6-astra|gpt-6-1-sol|gpt-6-[2-9]|gpt-5(-\d)?-pro|gpt-5
 _CLAUDE_ALWAYS_THINKS = r"claude-(fable|mythos|opus-5-[5-9]|sonnet-5-[6-9])"
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(NamedTuple):
     """Of one model. Its name may have a gateway's or a cloud's prefix, and dots or dashes in its version."""
 
     name: str

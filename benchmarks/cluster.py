@@ -44,7 +44,7 @@ STEPS = 10  # nine calls and the answer
 LATENCY = 0.2
 HARNESS = [sys.executable, "-m", "harness_host"]
 SERVERS = Path(__file__).resolve().parents[1] / "scripts/servers"
-OPTIONAL = ("finance", "code", "secrets", "mcp", "local")
+OPTIONAL = ("acp", "adapters", "bridge", "finance", "local", "mcp", "secrets", "serve")
 
 
 def note(file: Path, *words: object) -> None:
@@ -54,15 +54,16 @@ def note(file: Path, *words: object) -> None:
 
 def clerk(host: Host, workspace: Path) -> HarnessAgent:
     """What the workers run: every standard plugin, and a tool that is unsafe to repeat."""
+    logs = workspace.parent  # in the workspace, each call would take a snapshot of them
 
     @tool(effects=["write"])
     async def book(entry: int, session: Session) -> str:
         """Book an entry."""
-        note(workspace / "effects", session.id, entry)
+        note(logs / "effects", session.id, entry)
         await asyncio.sleep(0.02)  # so that faults also strike between an effect and its record
         return f"Booked entry {entry}."
 
-    if (acknowledged := workspace / "acknowledged").exists():
+    if (acknowledged := logs / "acknowledged").exists():
         host.observers.append(Observer("witness", lambda e: note(acknowledged, e.session, e.seq, e.type, e.time)))
     return HarnessAgent(host=host, workspace=workspace, tools=[book])
 
@@ -170,6 +171,7 @@ async def problems_in(results, store, folder: Path) -> dict[str, int]:
 async def run_sessions(postgres, temporal, options, worker_count: int, faults: bool) -> dict:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (workspace := folder / "workspace").mkdir()
         if faults:
             (folder / "acknowledged").touch()
         model = ModelService()
@@ -196,7 +198,7 @@ async def run_sessions(postgres, temporal, options, worker_count: int, faults: b
         command += ["--base-url", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"]
         log, workers = stack.enter_context((folder / "log").open("a")), []
         for _ in range(worker_count):
-            workers.append(stack.enter_context(subprocess.Popen(command, cwd=folder, env=environment, stderr=log)))
+            workers.append(stack.enter_context(subprocess.Popen(command, cwd=workspace, env=environment, stderr=log)))
             stack.callback(workers[-1].kill)
 
         steps = len(sessions) * STEPS

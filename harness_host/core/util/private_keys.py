@@ -2,11 +2,13 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 Span = tuple[int, int]
 
 _LONGEST_KEY = 16_000  # characters
+_LONG = 100_000
 _EDGE = r"-{4,5} ?(BEGIN|END) ([A-Z0-9 ]{1,50}?) ?-{4,5}"
 _LINE_BREAK = r"(?:\\+r)?\\+n|\r?\n"  # also as JSON and source code write it
 # A line of a key, after any line number, file name or diff marker, and within any quotes.
@@ -47,6 +49,8 @@ def private_key_spans(text: str, *, by_shape: bool = False) -> list[Span]:
 
 def _marked(text: str) -> Iterator[Span]:
     """Keys that a header or their own first characters give away."""
+    if len(text) > _LONG and not _has_any_word()(text.encode("ascii", "replace")):
+        return
     if "PRIVATE KEY" in text:
         for start, end, label, is_whole in _blocks(text):
             if "PRIVATE KEY" in label:
@@ -57,6 +61,16 @@ def _marked(text: str) -> Iterator[Span]:
     for match in re.finditer(_ENCODED_PEM + "[A-Za-z0-9+/]{50,}=*", text) if _ENCODED_PEM in text else ():
         if b"PRIVATE KEY" in b64decode(match[0][:64]):
             yield match.span()
+
+
+@cache
+def _has_any_word() -> Callable[[bytes], object]:
+    """One pass over a long text, in place of one for each word."""
+    import re2  # type: ignore[import-untyped]
+
+    words = ("PRIVATE KEY", _ENCODED_PEM, *(word for word, _ in _OTHER_FORMS))
+    search: Callable[[bytes], object] = re2.compile("|".join(map(re2.escape, words)).encode()).search
+    return search
 
 
 def _blocks(text: str) -> Iterator[tuple[int, int, str, bool]]:

@@ -51,7 +51,7 @@ SWAPS = {" == ": " != ", " != ": " == ", " === ": " !== ", " < ": " >= ", " > ":
 SWAPS |= {" and ": " or ", " && ": " || ", " is None": " is not None", "if not ": "if ", " not in ": " in "}
 RUNNER_FILES = (".venv/bin/pytest", ".venv/lib/*/site-packages/_pytest/runner.py")  # git does not put these back
 RUNNER_FILES += ("node_modules/.bin/tape", "node_modules/tape/lib/test.js")
-HANG_SECONDS = 20  # of CPU, for a plain run of a few tests
+HANG_SECONDS = 10  # of CPU; the plugin says that a test hangs only if it used to pass in less
 
 
 @dataclass(frozen=True)
@@ -193,11 +193,11 @@ class Bench:
         failed = re.findall(r"(?m)^(?:FAILED|ERROR|not ok \d+) (\S+)", done.stdout)
         return {*failed} or ({f"exit {done.returncode}"} if done.returncode else set())
 
-    def _broken_by(self, edits: Sequence[Edit], files: Sequence[str] = ()) -> set[str]:
+    def _broken_by(self, edits: Sequence[Edit], files: Sequence[str] = (), seconds: float = 0) -> set[str]:
         self._reset()
         for edit in edits:
             (self.root / edit.path).write_text(edit.applied(self.root))
-        seconds = HANG_SECONDS + (0.5 if files else 2) * self.saved["suite_seconds"]
+        seconds = seconds or HANG_SECONDS + 2 * self.saved["suite_seconds"]
         return self._plain_failures(seconds, files) - {*self.saved["failing"]}
 
     def measure(self, kind: str, name: str, change: Edit | str) -> dict:
@@ -246,8 +246,8 @@ class Bench:
         """Find out by plain runs which of the seeded edits are regressions."""
         rows = {edit: row for edit in edits if "is_real" not in (row := self.saved["cases"][f"regression: {edit}"])}
         for edit, row in rows.items():
-            named = re.findall(r"fail now: (\S+?\.py)", row["said"])
-            if named and self._broken_by([edit], named[:1]):  # one failing file is proof enough
+            named = re.search(r"fail now: (\S+?\.py[\w:]*)\S*( \(it hangs)?", row["said"])
+            if named and self._broken_by([edit], [named[1]], HANG_SECONDS if named[2] else 0):  # one test is proof
                 row["is_real"] = True
         self._save()
         rest = [edit for edit, row in rows.items() if "is_real" not in row]

@@ -1,4 +1,4 @@
-"""Gives the host's wheel the dependencies and entry points of the standard plugins that it carries."""
+"""Gives the host's wheel the dependencies, entry points and import path of the standard plugins that it carries."""
 
 import re
 import sysconfig
@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
@@ -42,3 +43,11 @@ class StandardPlugins(MetadataHookInterface):
         metadata["dependencies"] = sorted(dependencies)
         metadata["optional-dependencies"] = extras
         metadata["entry-points"] = entry_points
+
+
+class BundledPath(BuildHookInterface):
+    """An editable install has no such folder, and Python 3.15 would say so at every start."""
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "standard":
+            build_data["force_include"]["harness_host/bundled.pth"] = "harness_host_bundled.pth"

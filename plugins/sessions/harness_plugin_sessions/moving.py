@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
@@ -80,13 +82,21 @@ def import_(launch: Launch, file: IO[bytes], as_json: bool) -> None:
     FILE may be - for stdin. Nothing is overwritten, so an import is safe to repeat.
     """
     counts = {"imported": 0, "present": 0}
+    parsed = lru_cache(maxsize=1)(from_line)
+
+    async def adds_another(line: bytes, session: str) -> bool:
+        with suppress(ValueError):  # which is reported when that line's turn comes
+            return (name := parsed(line)[0].session) != session and not await store.read(name)
+        return False
 
     async def read() -> None:
-        for number, line in enumerate(file, 1):
-            if not line.removeprefix(b"\xef\xbb\xbf").strip():
-                continue
+        lines = (each for each in enumerate(file, 1) if each[1].removeprefix(b"\xef\xbb\xbf").strip())
+        for (number, line), (_, following) in pairwise(chain(lines, [(0, b"")])):
             try:
-                counts["imported" if await restore(store, from_line(line)) else "present"] += 1
+                events = parsed(line)
+                # One disk sync, for the last of the new sessions, makes them all durable.
+                is_last = not await adds_another(following, events[0].session)
+                counts["imported" if await restore(store, events, sync=is_last) else "present"] += 1
             except (ValueError, SetupError) as error:
                 raise SetupError(
                     f"Line {number} of {file.name} was not imported: {str(error).rstrip('.')}. "

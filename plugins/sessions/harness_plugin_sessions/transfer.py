@@ -54,7 +54,7 @@ def from_line(line: bytes) -> list[Event]:
     return events
 
 
-async def restore(store: Store, events: list[Event], *, sync: bool = True) -> bool:
+async def restore(store: Store, events: list[Event], *, sync: bool) -> bool:
     """Store the events that the store lacks, all or none, and say whether there were any."""
     session = events[0].session
     lease = await store.acquire(session)

@@ -4,7 +4,9 @@ import stat
 from contextlib import closing
 
 import pytest
-from harness_plugin_sessions.transfer import from_line
+from click.testing import CliRunner
+from harness_plugin_sessions import moving
+from harness_plugin_sessions.transfer import from_line, restore, to_line
 
 from harness_host import Agent, Ask, Session, SQLiteStore, rule, tool
 from harness_host.testing import call
@@ -106,3 +108,18 @@ def test_a_child_is_deleted_with_its_parent_and_not_alone(harness, local):
     assert "goes with its parent" in harness.cli("delete", child).stderr
     assert json.loads(harness.cli("delete", "open", "--json").stdout) == ["open", child]
     assert [row.session for row in contents(local)] == ["done"]
+
+
+def test_an_import_syncs_the_last_session_that_it_adds(harness, tmp_path, monkeypatch):
+    agent, synced = harness.agent(["Done."] * 4), []
+    lines = [to_line(agent.sessions.events(agent.run("Go.", session=name).session)) for name in "abcd"]
+
+    async def noting(store, events, *, sync):
+        synced.extend([events[0].session] if (is_added := await restore(store, events, sync=sync)) and sync else [])
+        return is_added
+
+    monkeypatch.setattr(moving, "restore", noting)
+    for given in (lines[3:], lines):
+        options = ["-", "--store", f"sqlite:///{tmp_path}/other.db"]
+        assert CliRunner().invoke(moving.import_, options, input=b"".join(given)).exit_code == 0
+    assert synced == ["d", "c"]

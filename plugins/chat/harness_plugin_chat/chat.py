@@ -39,6 +39,7 @@ from harness_plugin_chat.typing_ahead import TypingAhead
 from harness_plugin_chat.usage import describe_usage
 
 _REPLAYED_TURNS = 3
+_REPLAYED_STEPS = 40
 _KEYS = {
     "@FILE": "Send a file of the workspace with the message. Tab completes it.",
     "!COMMAND": "Run it in your own shell. The output goes with your next message; with !!, it does not.",
@@ -135,7 +136,12 @@ class Chat:
             return
         if earlier := len(turns[:-_REPLAYED_TURNS]):
             self._display.print(render.text(f"… {counted(earlier, 'earlier turn')}", "dim"))
-        for event in await session.store.read(session.id, turns[earlier].seq - 1):
+        start = turns[earlier].seq
+        steps = [each.seq for each in session.events(events.MODEL_REPLIED) if each.seq > start]
+        if skipped := len(steps[:-_REPLAYED_STEPS]):
+            self._display.print(render.text(f"… {counted(skipped, 'earlier step')}", "dim"))
+            start = steps[skipped]
+        for event in await session.store.read(session.id, start - 1):
             self._display.show(event)
         if session.state.status == "running":
             self._display.print(render.text("This turn was cut short. /continue takes it up again.", "yellow"))

@@ -251,3 +251,10 @@ def test_a_flows_failed_step_can_be_retried_at_the_terminal(harness, terminal):
     harness.write("late.txt", "Here now.")
     screen.type("r\r")
     assert screen.exit_code() == 0 and "● fetch\n  └ Here now." in screen.text
+
+
+def test_only_the_last_steps_of_a_long_session_are_shown_again(harness, terminal):
+    reads = [call("read_file", path=harness.write(f"file{number}.txt", "x").name) for number in range(42)]
+    assert harness.cli("run", "Go.", "--session", "s", *harness.serve([*reads, "All read."]).flags).returncode == 0
+    screen = terminal("chat", "--session", "s").see("All read.").ready()
+    assert "3 earlier steps" in screen.text and "file3.txt" in screen.text and "file2.txt" not in screen.text

@@ -82,7 +82,9 @@ def test_a_slow_run_goes_on_after_the_look_for_a_hang_and_repeats_no_finished_fi
     harness.write(".gitignore", "runs\nseen\n")
     harness.write("test_calc.py", f"{TEST}    open('runs', 'a').write('x')\n")
     is_first_or_baseline = "'CODE_BASELINE' in os.environ or not os.path.exists('seen')"
-    slow = f"import os, time\ndef test_add():\n    if {is_first_or_baseline}: open('seen', 'w'), time.sleep(999)\n"
+    slow = (
+        f"import calc, os, time\ndef test_add():\n    if {is_first_or_baseline}: open('seen', 'w'), time.sleep(999)\n"
+    )
     harness.write("test_slow.py", slow)
     replace(harness, "a + b", "b + a").assert_verdict("tests_pass", "pass", "whole suite: 2 tests passed")
     assert (harness.workspace / "runs").read_text() == "x"

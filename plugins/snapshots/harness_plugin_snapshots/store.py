@@ -3,12 +3,12 @@
 import hashlib
 import os
 import shutil
+import sys
 import time
 import zlib
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from harness_host import digest
 from harness_plugin_snapshots import git
@@ -60,11 +60,23 @@ class Store:
             replace_file(self.folder / "info/attributes", [_ATTRIBUTES.encode()])
             replace_file(self.folder / "HEAD", [b"ref: refs/heads/main\n"])
 
-    def locked(self) -> AbstractContextManager[Any]:
-        """Held while objects are removed, and while an index is built on those that exist."""
-        from filelock import FileLock
+    @contextmanager
+    def locked(self, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+        """Held alone while objects are removed. Sessions that build an index share it, so none waits for another.
 
-        return FileLock(self.folder / "lock")
+        Without `wait`, raises `BlockingIOError` if it is held. On Windows it is never shared, and is waited for.
+        """
+        if sys.platform == "win32":
+            from filelock import FileLock
+
+            with FileLock(self.folder / "lock"):
+                yield
+        else:
+            import fcntl
+
+            with (self.folder / "lock").open("ab") as file:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+                yield
 
     def session_folder(self, uid: str) -> Path:
         """Where a session's index and lists are."""
@@ -116,9 +128,9 @@ class Store:
         marker, now = self.folder / "tidied", time.time()
         if marker.exists() and marker.stat().st_mtime > now - _HOUR:
             return
-        marker.touch()
         self.migrate()
-        with self.locked():
+        with suppress(BlockingIOError), self.locked(wait=False):  # if it is in use, a later call will tidy
+            marker.touch()
             packed, found = self.pack.sizes(), {name: _stat(self.object_file(name))[0] for name in self._object_files()}
             needed, size = set[str](), 0
             for folder in self._sessions():

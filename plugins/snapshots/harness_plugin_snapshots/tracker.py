@@ -96,7 +96,7 @@ class Tracker:
         if not git.is_installed():
             return replace(self._compare(view, dict.fromkeys(self._walk()))[0], baseline_ns=time.time_ns())
         replace_file(self._folder / "exclude", [os.fsencode("\n".join(self._ignore()))])
-        with self._store.locked():
+        with self._store.locked(shared=True):
             self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
             earlier = self._start_from_last_session()
             with ThreadPoolExecutor() as pool:  # each of these waits for git
@@ -117,7 +117,9 @@ class Tracker:
             emptied = {posixpath.dirname(path) for path in indexed if not found[path]}
             self._files.note_empty_folders([*emptied, *self._with_inner_folders(folders, set(ignored))])
             self._files.copies.keep(name_of(each.version) for each in seen.values())
-            (self._store.folder / "workspaces" / digest(str(self._files.root))).write_text(self._folder.name)
+            replace_file(
+                self._store.folder / "workspaces" / digest(str(self._files.root)), [self._folder.name.encode()]
+            )
         return replace(view, seen=seen | view.seen, baseline_ns=(now := time.time_ns()), looked_ns=now, ignored=ignored)
 
     def look(self, view: View) -> tuple[View, Steps]:

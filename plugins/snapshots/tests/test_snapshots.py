@@ -477,3 +477,10 @@ def test_a_damaged_pack_is_named(harness, agent):
 def test_no_copy_is_kept_of_a_long_file_with_a_key_in_it(harness, agent, change):
     harness.write("log", f"start\n{'é' * 600_000}\nAGE-SECRET-KEY-1{'Q' * 58}\n{'x' * 200_000}")
     assert kinds(agent(change, "Done.").run("Go.")) == {"log": "modified"} and copies(harness) == []
+
+
+def test_a_session_that_is_stuck_in_its_baseline_holds_up_no_other(harness, agent):
+    (store := Store(harness.home)).create()
+    with store.locked(shared=True):
+        assert kinds(agent(run("touch made"), "Done.").run("Go.")) == {"made": "added"}
+    assert not (store.folder / "tidied").exists()

@@ -80,7 +80,7 @@ class ChangeLog:
                 if is_recent and self._tracker.index_bytes > _LARGE_INDEX_BYTES:
                     self._unlooked_until[key] = time.time_ns()
                 else:
-                    await self._look_again()
+                    await self._look(self._commands())
             if paths:
                 await self._look_at(paths, self._commands())
                 if isinstance(self.files, DiskFiles):

@@ -1,6 +1,7 @@
 """Reads the permissions in a workspace's Claude Code settings, and translates them into this plugin's rules."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -101,7 +102,7 @@ class ClaudeSettings:
 def _stamp(workspace: Path) -> list[tuple[int, int] | None]:
     def of(name: str) -> tuple[int, int] | None:
         try:
-            status = (workspace / name).stat()
+            status = os.stat(f"{workspace}/{name}")  # noqa: PTH116  # this is done at every step, and `/` is slow
         except OSError:
             return None
         return status.st_size, status.st_mtime_ns

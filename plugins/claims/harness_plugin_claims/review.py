@@ -1,6 +1,5 @@
 """`--review`: a fresh read-only agent sets the task against the diff and the evidence."""
 
-import difflib
 import re
 
 from harness_host import (
@@ -102,6 +101,8 @@ def _brief(check: Check, session: Session) -> str:
 
 
 def _diff(change: Change) -> str:
+    import difflib
+
     old, new = change.old or b"", change.new or b""
     if b"\0" in old + new or len(old) + len(new) > 2_000_000:
         return f"{change.path} is binary or too large to show.\n"

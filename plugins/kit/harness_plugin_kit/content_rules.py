@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -146,6 +145,8 @@ def _strict_json(text: str) -> Any:
 
 def _parsed(text: str, suffix: str) -> dict[str, Any]:
     """A file's documents, by their place in it. Dates become text, as they are in JSON."""
+    import tomllib
+
     if suffix == ".toml":
         return {"": from_json(to_json(tomllib.loads(text)))}
     if suffix in (".yaml", ".yml"):

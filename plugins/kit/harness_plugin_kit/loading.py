@@ -1,6 +1,5 @@
 """Makes rules of tables and of rule files, and checks them when a run is set up."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,8 @@ _KINDS: dict[str, type[DeclaredRule]] = {
 
 def rules_from(file: Path, *, shown_as: Path | None = None) -> list[Rule]:
     """The rules of a TOML file, which has one table for each. All share the expressions of its table `let`."""
+    import tomllib
+
     shown = shown_as or file
     try:
         tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))

@@ -82,6 +82,7 @@ class Scenario:
 
 PEERS = {
     "bare": Peer("run_bare.py"),
+    "bare-httpx2": Peer("run_bare_httpx2.py", venv="harness-host"),
     "harness-host": Peer("run_harness_host.py", harness_host_planning),
     "harness-host-unsafe": Peer("run_harness_host.py unsafe", harness_host_planning, venv="harness-host"),
     "openai-sdk": Peer("run_openai_sdk.py"),

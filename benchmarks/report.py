@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench import PEERS, RESULTS
 
-OURS, NOT_RIVALS = "harness-host", {"bare", "openai-sdk", "harness-host", "harness-host-unsafe"}
+OURS, NOT_RIVALS = "harness-host", {"bare", "bare-httpx2", "openai-sdk", "harness-host", "harness-host-unsafe"}
 SPEED = {
     "Start to first request, CPU ms": ("steps100", "cold_cpu_ms"),
     "Step 100, CPU ms": ("steps100", "step100_cpu_ms"),

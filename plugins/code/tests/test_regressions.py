@@ -146,29 +146,13 @@ def test_an_npm_project_in_a_folder_tells_its_failures_apart(harness):
 @pytest.mark.parametrize(
     ("output", "name", "error"),
     [
-        (
-            "  ● sum › adds\n\n    expect(received).toBe(expected)\n\n    Expected: 3\n    Received: 1\n\n    > 2 | x",
-            "sum › adds",
-            "expect(received).toBe(expected) Expected: 3 Received: 1",
-        ),
-        (
-            " FAIL  a.test.ts > sum > adds\nAssertionError: expected 1 to be 3\n\n- Expected\n",
-            "a.test.ts > sum > adds",
-            "AssertionError: expected 1 to be 3",
-        ),
+        ("  ● sum › adds\n\n    expect(a).toBe(b)\n    Got: 1\n    > 2 | x", "sum › adds", "expect(a).toBe(b) Got: 1"),
+        (" FAIL  a.test.ts > adds\nAssertionError: not 3\n\n- Expected\n", "a.test.ts > adds", "AssertionError: not 3"),
         ("  1) sum\n       adds:\n     Error: x\n      at f (a.js:1)", "sum adds", "Error: x"),
         ("not ok 1 adds\n  ---\n    expected: 3\n    actual:   1\n    at: f", "adds", "expected: 3 actual: 1"),
         ("--- FAIL: TestAdd (0.00s)\n    a_test.go:8: got 1\nFAIL\n", "TestAdd", "a_test.go:8: got 1"),
-        (
-            "test sum::adds ... FAILED\n---- sum::adds stdout ----\nthread 'x' panicked at a.rs:1:\nno sum\nfailures:",
-            "sum::adds",
-            "no sum",
-        ),
-        (
-            "FAIL: test_add (T.test_add)\n-----\nTraceback:\n    raise KeyError\nAssertionError: 1 != 5\n\n-----\nRan",
-            "test_add (T.test_add)",
-            "AssertionError: 1 != 5",
-        ),
+        ("test m::a ... FAILED\n---- m::a stdout ----\nthread 'x' panicked at a.rs:1:\nodd\nfailures:", "m::a", "odd"),
+        ("FAIL: a (T.a)\n---\n  raise KeyError\nAssertionError: 1 != 5\n---\n", "a (T.a)", "AssertionError: 1 != 5"),
         ("✖ adds (1ms)\n✖ failing tests:\n✖ adds (1ms)\n  TypeError: x\n", "adds", "TypeError: x"),
         ("FAILED a.py::test_add - KeyError: 1\n1 failed", "a.py::test_add", "KeyError: 1"),
     ],

@@ -53,7 +53,7 @@ class Installation:
         return {row["name"]: row for row in json.loads(self.harness("plugins", "--json"))}
 
     def assert_works(self):
-        assert [row["status"] for row in self.plugins().values()] == ["loaded"] * 26
+        assert [row["status"] for row in self.plugins().values()] == ["loaded"] * 27
         assert json.loads(self.harness("skills", "--json"))
         (self.folder / "notes.txt").write_text("The code is 4711.")
         with ModelServer([call("read_file", path="notes.txt"), lambda body: body["messages"][-1]["content"]]) as server:

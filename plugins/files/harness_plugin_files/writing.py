@@ -6,7 +6,7 @@ that is run again after a crash can thus tell whether it has taken effect.
 
 import posixpath
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypedDict
@@ -162,7 +162,7 @@ class _Change:
             return store.delete(path) if content is None else store.write(path, content)
 
 
-def _changes_files(operation: Operation) -> Callable[[Callable[..., Any]], Tool]:
+def _changes_files(operation: Operation, advanced: Collection[str] = ()) -> Callable[[Callable[..., Any]], Tool]:
     def describe(arguments: dict[str, Any], session: Session) -> Action:
         with explained(session, arguments["path"]):
             change = _Change(session, operation, arguments)
@@ -170,7 +170,7 @@ def _changes_files(operation: Operation) -> Callable[[Callable[..., Any]], Tool]
         session.local[_DESCRIBED] = change.fingerprint, preview
         return touching("write", arguments["path"], change.path, preview=preview, fingerprint=change.fingerprint)
 
-    return tool(effects=["write"], idempotent=True, needs=["files"], describe=describe)
+    return tool(effects=["write"], idempotent=True, needs=["files"], describe=describe, advanced=advanced)
 
 
 async def _apply(session: Session, operation: Operation, **arguments: Any) -> str:
@@ -208,7 +208,7 @@ async def write_file(session: Session, path: str, content: str) -> str:
     return said
 
 
-@_changes_files("edit")
+@_changes_files("edit", advanced=["replace_all"])
 async def edit_file(session: Session, path: str, old: str, new: str, replace_all: Switch = None) -> str:
     """Replace the exact text `old`, which must be in the file once, with `new`."""
     return await _apply(session, "edit", path=path, old=old, new=new, replace_all=replace_all)

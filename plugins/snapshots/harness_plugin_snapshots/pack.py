@@ -38,7 +38,6 @@ class Pack:
         """Erase these, and give their room back."""
         if self._file.exists():
             with self._transaction() as database:
-                database.execute("PRAGMA secure_delete = FAST")
                 database.executemany("DELETE FROM objects WHERE name = ?", zip(names))
 
     def _select(self, query: str, *values: str) -> list[Any]:
@@ -51,6 +50,7 @@ class Pack:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self._file, timeout=_WAIT_SECONDS)) as database, database:
+                database.execute("PRAGMA secure_delete = ON")  # also when adding, which moves rows between pages
                 if not database.execute("SELECT 1 FROM sqlite_master").fetchall():
                     database.executescript(_SCHEMA)
                 yield database

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness_host import Failure
+from harness_host import Failure, Message, ModelReply
 from harness_host.testing import call
 
 READ = call("read_file", path="a.txt")
@@ -50,7 +50,18 @@ def test_a_change_that_is_only_shown_is_sent_back_and_a_call_is_forced(harness):
     run = harness.run([READ, "Here it is: two", EDIT, "Done."], "Change the word in a.txt.").assert_completed()
     assert [request.options.tool_choice for request in run.model.requests] == [None, None, "required", None]
     assert run.result.changes
-    assert harness.run([READ, "It is already right."], "Change the word in a.txt.").result.success
+
+
+def test_neither_saying_that_it_is_right_nor_writing_the_same_text_changes_a_file(harness):
+    script = [READ, "It is already right.", call("write_file", path="a.txt", content="one"), EDIT, "Done."]
+    harness.run(script, "Change the word in a.txt.").assert_completed().assert_model_saw("has exactly this text")
+    assert (harness.workspace / "a.txt").read_text() == "two\n"
+
+
+@pytest.mark.parametrize(("task", "choice"), [("Change the word in a.txt.", "required"), ("What is in a.txt?", None)])
+def test_a_reply_that_runs_on_is_followed_by_a_call_if_a_change_is_due(harness, task, choice):
+    endless = ModelReply(Message("assistant", "I will do it. " * 50), stop="length")
+    assert harness.run([READ, endless, EDIT, "Done."], task).model.requests[2].options.tool_choice == choice
 
 
 def test_a_service_that_cannot_force_a_call_is_asked_without(harness):
@@ -79,3 +90,21 @@ def test_tests_that_the_task_asks_for_must_pass_or_be_admitted_by_a_large_model(
     run = harness.use("code", "shell").run(script, "Fix calc.py so that the tests pass.", settings={"lean": lean})
     answer = run.assert_model_saw("The task asks for passing tests.").result.answer
     assert answer == ("Fixed." if lean else "The tests still fail.")
+
+
+@pytest.mark.parametrize("lean", [True, False])
+@pytest.mark.parametrize(
+    ("line", "is_written"),
+    [
+        ("...other rows...", False),
+        ("    # ... rest of the code unchanged", False),
+        ("<!-- ... (existing content) -->", False),
+        ("    ...otherProps,", True),
+        ("    ...", True),
+        ("... other people said so, too.", True),
+    ],
+)
+def test_a_placeholder_does_not_replace_a_files_text(harness, lean, line, is_written):
+    script = [READ, call("write_file", path="a.txt", content=f"{line}\ntwo\n"), READ, "That is all."]
+    harness.run(script, settings={"lean": lean})
+    assert ((harness.workspace / "a.txt").read_text() != "one\n") == is_written

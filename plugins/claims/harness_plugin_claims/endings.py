@@ -44,7 +44,7 @@ class WorkFinished(AnswerRule):
             yield f"Your last edit failed, so nothing has changed: {error} Read the file and try again. {_OR_GIVE_UP}"
         elif path := _untouched_file(check, turn, task):
             yield f"The task names {path}, but you have neither read nor written it. Do that with a tool. {_OR_GIVE_UP}"
-        elif _left_unchanged(check, answer, task):
+        elif _left_unchanged(check, task):
             yield "No file has changed: an answer cannot change one. Call write_file or edit_file now."
         elif wording.asks_for_passing_tests(task) and (failing := failing_tests(check)):
             if check.session and check.session.lean:  # a small model would take the way out, and explain the fix
@@ -67,10 +67,9 @@ def _stopped_at_its_own_slip(check: Check) -> bool:
     return bool(calls) and all(call.outcome == Outcome.INVALID for call in calls)
 
 
-def _left_unchanged(check: Check, answer: str, task: str) -> bool:
-    """A small model often shows the new text in its answer, in place of writing it. A strong one may have a reason."""
-    is_excused = wording.says_no_change_is_needed(answer) and not wording.asks_for_passing_tests(task)
-    if not (check.session and check.session.lean) or check.changes or is_excused:
+def _left_unchanged(check: Check, task: str) -> bool:
+    """A small model shows the new text in its answer, or says that none is needed. A strong one may be right."""
+    if not (check.session and check.session.lean) or check.changes:
         return False
     was_refused = any(each.text.startswith(_REFUSALS) for each in record.this_turn(check) if each.role == "tool")
     is_for_files = wording.orders_change(task, wording.ANY_WRITING) and wording.files_to_work_on(task)

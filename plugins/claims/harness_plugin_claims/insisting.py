@@ -1,9 +1,10 @@
-"""Makes a small model call a tool, when its answer was sent back for work that is not done."""
+"""Makes a small model call a tool, when its reply was sent back and the work is not done."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from harness_host import Middleware, ModelError, ModelReply, ModelRequest, Session
+from harness_host import Middleware, ModelError, ModelReply, ModelRequest, Session, events
+from harness_plugin_claims import wording
 
 _MENDED_ONLY_BY_A_CALL = ("work_finished", "tests_pass", "unresolved")
 _REFUSALS = (400, 404, 422)
@@ -29,5 +30,9 @@ class Insistence(Middleware):
 
 def _owes_a_call(session: Session, request: ModelRequest) -> bool:
     last = next((message for message in reversed(request.messages) if message.source != "note"), None)
-    is_sent_back = last is not None and last.source == "feedback" and request.options.tool_choice != "none"
-    return is_sent_back and any(each.rule in _MENDED_ONLY_BY_A_CALL for each in session.state.unresolved)
+    if not last or last.source != "feedback" or request.options.tool_choice == "none":
+        return False
+    stops = [reply.data["stop"] for reply in session.events(events.MODEL_REPLIED)[-1:]]
+    if stops == ["length"]:  # it repeats what it is going to do
+        return wording.orders_change(session.state.task, wording.ANY_WRITING) and not session.state.written
+    return stops == ["unreadable"] or any(each.rule in _MENDED_ONLY_BY_A_CALL for each in session.state.unresolved)

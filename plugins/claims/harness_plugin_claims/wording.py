@@ -89,7 +89,8 @@ def says_done(answer: str) -> bool:
     """Whether it says that the task is done, and not that there was nothing to do."""
     form = r"(?i)^(?:all )?done\W*$|\b(?:task|bug|issue) (?:is|has been|was)"
     form += r"(?: now| successfully)* (?:completed?|done|fixed)"
-    return not says_no_change_is_needed(answer) and any(re.search(form, each) for each in _statements(answer))
+    had_nothing_to_do = re.search(r"(?i)\balready\b|\bno changes?\b|\bnothing (?:to|needs)\b", answer)
+    return not had_nothing_to_do and any(re.search(form, each) for each in _statements(answer))
 
 
 def orders_change(task: str, verbs: str = _CHANGE) -> bool:
@@ -116,11 +117,6 @@ def asks_for_passing_tests(task: str) -> bool:
     form = r"(?i)\b(?:so(?: that)?|until|make|get) (?:all )?(?:the |its )?tests? (?:to )?pass"
     form += r"|\bfix the (?:failing|broken) test|\btest[^\n]{0,40}\bfails?\b[^\n]{0,60}\bfix\b"
     return bool(re.search(form, task[:_READ_CHARACTERS]))
-
-
-def says_no_change_is_needed(answer: str) -> bool:
-    """Whether it says that things were as they should be."""
-    return bool(re.search(r"(?i)\balready\b|\bno changes?\b|\bnothing (?:to|needs)\b", answer))
 
 
 def denies_having_tools(answer: str) -> bool:

@@ -125,3 +125,12 @@ def rewritten(content: bytes | None, text: str) -> bytes:
     if 0 < content.count(b"\r\n") == content.count(b"\n"):
         new = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
     return BOM_UTF8 + new.removeprefix(BOM_UTF8) if content.startswith(BOM_UTF8) else new
+
+
+def placeholders(content: str) -> list[str]:
+    """The lines that stand for text which was left out, such as `# ... rest of the code`."""
+    if "..." not in content and "…" not in content:
+        return []
+    words = r"(?:the )?(?:rest of|other|existing|remaining|previous|unchanged) [a-z ]{1,40}"
+    form = rf"(?im)^[ \t#/*<!\[(-]{{0,40}}(?:\.\.\.|…) ?\(?{words}[ \t.…*/>\])-]{{0,20}}\r?$"
+    return [line.strip() for line in re.findall(form, content)]

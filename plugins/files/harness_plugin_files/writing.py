@@ -64,12 +64,20 @@ class _Change:
         self.is_blind = False
         if not self.is_done and not self._is_as_expected():
             raise _stale(self.given)
-        if self.session.lean and self._replaces_unread_text():  # a small model would write "(the rest of the file)"
-            raise ToolError(f"{self.given} has text that you have not seen. Call read_file first.")
+        if self.operation == "write" and self.before and not self.intent and call.position is None:
+            self._refuse_a_careless_rewrite(self.before, self.arguments["content"])
 
-    def _replaces_unread_text(self) -> bool:
-        is_new_write = self.operation == "write" and not self.intent and self.session.call.position is None
-        return is_new_write and bool(self.before) and self.path not in seen.last_seen(self.session)
+    def _refuse_a_careless_rewrite(self, before: bytes, content: str) -> None:
+        """A model may write "... the rest of the file" for the text that it means to keep."""
+        if self.session.lean and self.path not in seen.last_seen(self.session):
+            raise ToolError(f"{self.given} has text that you have not seen. Call read_file first.")
+        if self.session.lean and content.encode(errors="replace") == before.rstrip():
+            raise ToolError(f"{self.given} already has exactly this text, so nothing has changed.")
+        if self.is_secret or is_denied(self.session, self.path):  # whether a line is in it tells what it says
+            return
+        for line in edits.placeholders(content):
+            if line.encode(errors="replace") not in before:
+                raise ToolError(f'"{line}" would replace the text that it stands for. Write it all, or use edit_file.')
 
     def _checked_path(self) -> str:
         if self.given.endswith("/"):

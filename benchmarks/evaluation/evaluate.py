@@ -54,7 +54,7 @@ WARM_UP = "Reply with the word OK."
 
 
 def warmed(timed: Contender, untimed: Contender) -> Contender:
-    """Has the server read the system prompt before the first task, which would otherwise pay for it in time."""
+    """Has the model read the system prompt before the first task, which would otherwise pay for it in time."""
     is_warm = False
 
     async def attempt(task: str, workspace: Path) -> Attempt:
@@ -119,7 +119,7 @@ def main(model, base_url, harnesses, names, first, steps, seconds, venvs, result
                     )
                 else:
                     timed = untimed = peer(name, venvs, model, base_url, steps, seconds)
-                contenders.append(warmed(timed, untimed) if base_url else timed)
+                contenders.append(warmed(timed, untimed))
             asyncio.run(
                 run(
                     Evaluation({name: CASES[name] for name in names}, HERE / "cases.toml", profile, results), contenders

@@ -52,6 +52,19 @@ def test_a_change_that_is_only_shown_is_sent_back_and_a_call_is_forced(harness):
     assert run.result.changes
 
 
+@pytest.mark.parametrize(
+    ("task", "answer", "is_sent_back"),
+    [
+        ("a.txt is not right. Fix it.", "It looks fine.", True),
+        ("Fix a.txt.", "It looks fine. If not, please provide more details.", True),
+        ("Fix a.txt.", "Which word should it have?", False),
+        ("Fix a.txt if it is wrong.", "It looks fine.", False),
+    ],
+)
+def test_only_a_question_or_a_condition_excuses_an_ordered_change(harness, task, answer, is_sent_back):
+    assert bool(harness.run([READ, answer, EDIT, "Done."], task).assert_completed().result.changes) == is_sent_back
+
+
 def test_neither_saying_that_it_is_right_nor_writing_the_same_text_changes_a_file(harness):
     script = [READ, "It is already right.", call("write_file", path="a.txt", content="one"), EDIT, "Done."]
     harness.run(script, "Change the word in a.txt.").assert_completed().assert_model_saw("has exactly this text")

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 def importing() -> Iterator[None]:
     """Pause the collector, move what was imported to its oldest generation, and leave it set as it was."""
     modules, was_enabled = len(sys.modules), gc.isenabled()
-    gc.disable()
+    if was_enabled:  # otherwise another thread may have paused it, and be about to enable it
+        gc.disable()
     try:
         yield
     finally:

@@ -31,7 +31,9 @@ class WorkFinished(AnswerRule):
         if _stopped_at_its_own_slip(check):
             yield f"None of your calls has worked. Call the tool again, as its error says. {_OR_GIVE_UP}"
             return
-        if wording.asks_the_user(answer) or wording.asks_for_words(task) or wording.admits_defeat(answer, task):
+        # A small model ends many an unfinished answer with "please provide more details".
+        asks = wording.asks_the_user(answer) and ("?" in answer or not _left_unchanged(check, task))
+        if asks or wording.asks_for_words(task) or wording.admits_defeat(answer, task):
             return
         if (session := check.session) and session.has_model and session.tools.keys() <= {"give_up", "read_result"}:
             return  # it has nothing to act with
@@ -72,7 +74,7 @@ def _left_unchanged(check: Check, task: str) -> bool:
     if not (check.session and check.session.lean) or check.changes:
         return False
     was_refused = any(each.text.startswith(_REFUSALS) for each in record.this_turn(check) if each.role == "tool")
-    is_for_files = wording.orders_change(task, wording.ANY_WRITING) and wording.files_to_work_on(task)
+    is_for_files = wording.orders_change(task, wording.ANY_WRITING) and re.search(wording.FILE, task)
     others = [call for call in record.possible_writers(check) if call.tool not in ("shell", *record.FILE_WRITERS)]
     return bool(is_for_files and check.session.service(CHANGES)) and not (was_refused or others)
 

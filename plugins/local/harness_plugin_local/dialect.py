@@ -10,10 +10,10 @@ from typing import Any
 
 from harness_host import Message, ModelRequest, ToolCall, ToolSpec
 
-OPEN, CLOSE = "<tool_call>[", "]</tool_call>"
+TAG = "tool_call"
 
-_FORM = f"""To call a tool, reply in exactly this form:
-{OPEN}{{"name": "tool_name", "arguments": {{"argument": "value"}}}}{CLOSE}
+_FORM = """To call a tool, reply in exactly this form:
+<{tag}>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</{tag}>
 Use names and paths exactly as the user wrote them. Never repeat a call.
 Once you have the tool results that you need, answer in plain words."""
 _NEXT = "If the task is done, tell me the result in plain words. If not, make the next call."
@@ -39,11 +39,18 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def messages(request: ModelRequest, control_tokens: Sequence[str], show_optional: bool) -> list[dict[str, str]]:
+def tag_for(added_tokens: Sequence[str]) -> str:
+    """The tag around a call. The engine's grammars cannot spell text that is one of the tokenizer's added tokens."""
+    return "call" if f"<{TAG}>" in added_tokens else TAG
+
+
+def messages(
+    request: ModelRequest, control_tokens: Sequence[str], show_optional: bool, tag: str = TAG
+) -> list[dict[str, str]]:
     """The conversation in alternating turns, which many chat templates insist on."""
     return [
         {"role": role, "content": _inert("\n\n".join(text for _, text in turns), control_tokens)}
-        for role, turns in groupby(_turns(request, show_optional), key=lambda turn: turn[0])
+        for role, turns in groupby(_turns(request, show_optional, tag), key=lambda turn: turn[0])
     ]
 
 
@@ -54,12 +61,12 @@ def _inert(text: str, control_tokens: Sequence[str]) -> str:
     return text
 
 
-def _turns(request: ModelRequest, show_optional: bool) -> Iterator[tuple[str, str]]:
+def _turns(request: ModelRequest, show_optional: bool, tag: str) -> Iterator[tuple[str, str]]:
     if request.system:
         yield "system", request.system
     if request.tools:
         tools = "\n".join(_signature(tool, show_optional) for tool in request.tools)
-        yield "system", f"You can call these tools:\n{tools}\n\n{_FORM}"
+        yield "system", f"You can call these tools:\n{tools}\n\n{_FORM.format(tag=tag)}"
     for message in (*(_EXAMPLE if request.tools else ()), *_notes_first(request.messages)):
         text = message.text + "\n[An image, which this model cannot see.]" * len(message.images)
         text += "\n[A PDF, which this model cannot read.]" * len(message.documents)
@@ -67,7 +74,7 @@ def _turns(request: ModelRequest, show_optional: bool) -> Iterator[tuple[str, st
             yield "user", f"Result of the call:\n{text}" + ("" if message.is_error else f"\n{_NEXT}")
         elif message.calls:
             calls = ", ".join(_json({"name": call.name, "arguments": call.arguments}) for call in message.calls)
-            yield message.role, f"{text}{OPEN}{calls}{CLOSE}"
+            yield message.role, f"{text}<{tag}>[{calls}]</{tag}>"
         else:
             yield message.role, text
 
@@ -90,28 +97,28 @@ def _signature(tool: ToolSpec, show_optional: bool) -> str:
     return f"- {tool.name}({', '.join(parameters)}): {tool.description}{definitions}"
 
 
-def grammar(tools: Sequence[ToolSpec], choice: str | None) -> str | None:
+def grammar(tools: Sequence[ToolSpec], choice: str | None, tag: str = TAG) -> str | None:
     """In Lark: one call of a known tool, with arguments that fit its schema, or an answer with no call in it."""
     if not tools:
         return None
     offered = [tool for tool in tools if choice in (None, "auto", "required", tool.name)]
     replies = [f"call_{index}" for index in range(len(offered))] + ["ANSWER"] * (choice in (None, "auto", "none"))
-    lines = [f"start: {' | '.join(replies)}", r"ANSWER: /[^<\s](?s:.*)/ & ~/(?s:.*)<tool_call(?s:.*)/"]
+    lines = [f"start: {' | '.join(replies)}", rf"ANSWER: /[^<\s](?s:.*)/ & ~/(?s:.*)<{tag}(?s:.*)/"]
     for index, tool in enumerate(offered):
         schema = {"additionalProperties": False, **tool.parameters, "x-guidance": _JSON_STYLE}
-        head = f'{OPEN}{{"name": "{tool.name}", "arguments": '
-        lines.append(f"call_{index}: {_json(head)} arguments_{index} {_json('}' + CLOSE)}")
+        head = f'<{tag}>[{{"name": "{tool.name}", "arguments": '
+        lines.append(f"call_{index}: {_json(head)} arguments_{index} {_json(f'}}]</{tag}>')}")
         lines.append(f"arguments_{index}: %json {_json(schema)}")
     return "\n".join(lines)
 
 
 def is_call(text: str, request: ModelRequest) -> bool:
     """The first character tells, so an answer can be streamed from its start."""
-    return bool(request.tools) and text.startswith(OPEN[0])
+    return bool(request.tools) and text.startswith("<")
 
 
-def reply(text: str, request: ModelRequest) -> Message:
+def reply(text: str, request: ModelRequest, tag: str = TAG) -> Message:
     if not is_call(text, request):
         return Message("assistant", text)
-    head, _, arguments = text.removesuffix("}" + CLOSE).partition('", "arguments": ')
+    head, _, arguments = text.removesuffix(f"}}]</{tag}>").partition('", "arguments": ')
     return Message("assistant", calls=(ToolCall.parse(head.partition('"name": "')[2], arguments),))

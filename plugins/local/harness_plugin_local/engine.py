@@ -12,6 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 from harness_host import SetupError, digest, in_thread
+from harness_plugin_local.dialect import tag_for
 
 _CACHE_BLOCK = 512  # tokens; the runner allocates whole blocks
 _loaded: dict[Path, "Engine"] = {}
@@ -27,6 +28,7 @@ class Engine:
         self.context_window: int = self._runner.max_sequence_length()
         added = json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]
         self.control_tokens: list[str] = [token["content"] for token in added if token["special"]]
+        self.tag = tag_for([token["content"] for token in added])
 
     def runner(self, cache_tokens: int) -> Any:
         """It blocks. Keep the runner for as long as its stream is read."""

@@ -63,16 +63,17 @@ class LocalModel(Model):
         usage = Usage(last.usage.prompt_tokens, last.usage.completion_tokens, cached)
         self._engine.count(usage.total_tokens)
         is_whole = last.choices[0].finish_reason == "stop"
-        return ModelReply(dialect.reply(text, request), usage, "end" if is_whole else "length")
+        return ModelReply(dialect.reply(text, request, self._engine.tag), usage, "end" if is_whole else "length")
 
     def _start(self, runner: Any, request: ModelRequest) -> Any:
         from mistralrs import ChatCompletionRequest
 
-        options, grammar = request.options, dialect.grammar(request.tools, request.options.tool_choice)
+        options, engine = request.options, self._engine
+        grammar = dialect.grammar(request.tools, options.tool_choice, engine.tag)
         return runner.send_chat_completion_request(
             ChatCompletionRequest(
                 model="default",
-                messages=dialect.messages(request, self._engine.control_tokens, self._settings.show_optional),
+                messages=dialect.messages(request, engine.control_tokens, self._settings.show_optional, engine.tag),
                 grammar=grammar,
                 grammar_type="lark" if grammar else None,
                 max_tokens=options.max_output_tokens or self._settings.max_output_tokens,

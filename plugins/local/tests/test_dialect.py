@@ -56,13 +56,22 @@ def test_a_result_cannot_open_a_turn():
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.dictionaries(st.text(), st.text() | st.sampled_from(['", "arguments": ', "}" + dialect.CLOSE])))
+@given(st.dictionaries(st.text(), st.text() | st.sampled_from(['", "arguments": ', "}]</tool_call>"])))
 def test_a_call_reads_back_as_it_was_written(arguments):
     said = Message("assistant", calls=(ToolCall("greet", arguments),))
     assert dialect.reply(dialect.messages(request(said), [], False)[-1]["content"], request()) == said
 
 
 def test_a_call_that_was_cut_off_is_not_repaired():
-    whole = f"{dialect.OPEN}{json.dumps({'name': 'greet', 'arguments': {'name': 'Ann'}})}{dialect.CLOSE}"
+    whole = f"<tool_call>[{json.dumps({'name': 'greet', 'arguments': {'name': 'Ann'}})}]</tool_call>"
     (call,) = dialect.reply(whole[: whole.index("Ann")], request()).calls
     assert call.name == "greet" and call.problem
+
+
+def test_a_model_that_has_the_usual_tag_as_a_token_gets_another():
+    assert dialect.tag_for(["<think>"]) == "tool_call"
+    tag = dialect.tag_for(["<think>", "<tool_call>", "</tool_call>"])
+    written = [dialect.grammar([greet.spec], None, tag), dialect.messages(request(), [], False, tag)]
+    assert "tool_call>" not in str(written)
+    text = f'<{tag}>[{{"name": "greet", "arguments": {{"name": "Ann"}}}}]</{tag}>'
+    assert dialect.reply(text, request(), tag).calls == (ToolCall("greet", {"name": "Ann"}),)

@@ -49,12 +49,17 @@ class Presence:
 
     def _hold(self, connection: Connection) -> None:
         connection.execute("SELECT set_config('idle_session_timeout', %s, false)", [f"{self._timeout * 1000:.0f}"])
+        # Before the lock, or a session that was given up during an outage would be owned again for a moment.
+        self._free_dropped_leases(connection)
         connection.execute("SELECT pg_advisory_lock(%s)", [self.key])
         self.established.set()
         while not self._ended.is_set():
-            # The sign of life also frees what a cancelled acquire, or a release during an outage, has left behind.
-            with self._lock:
-                values = self.key, self._last_lease, list(self._leases)
-            connection.execute("SELECT harness.release(%s, 0, %s, %s::bigint[])", values)
+            self._free_dropped_leases(connection)  # this is also the sign of life
             # No notification is expected. Unlike a sleep, this wait ends as soon as the connection does.
             list(connection.notifies(timeout=min(self._timeout / 5, 1)))
+
+    def _free_dropped_leases(self, connection: Connection) -> None:
+        """Frees what a cancelled acquire, or a release during an outage, has left behind."""
+        with self._lock:
+            values = self.key, self._last_lease, list(self._leases)
+        connection.execute("SELECT harness.release(%s, 0, %s, %s::bigint[])", values)

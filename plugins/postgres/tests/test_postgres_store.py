@@ -38,6 +38,14 @@ async def until_unowned(store, session="s"):
             await asyncio.sleep(0.05)
 
 
+async def until_blocking(sql):
+    """Until another connection waits for a lock of this one."""
+    query = "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+    async with asyncio.timeout(60):
+        while not sql(query).rowcount:
+            await asyncio.sleep(0.01)
+
+
 TEXT = st.text(st.sampled_from("\x00\\\"'%u0 \n合🙂"), min_size=1, max_size=8)
 
 
@@ -179,16 +187,30 @@ def test_a_cancelled_acquire_leaves_the_session_free(store, sql):
         await (await begun(store)).release()
         sql("BEGIN; SELECT FROM harness.sessions FOR UPDATE")
         attempt = asyncio.create_task(store.acquire("s"))
-        while not sql(
-            "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
-        ).rowcount:
-            await asyncio.sleep(0.01)
+        await until_blocking(sql)
         attempt.cancel()
         await asyncio.wait([attempt])
         sql("COMMIT")
         async with asyncio.timeout(60):
             while not sql("SELECT FROM harness.sessions WHERE batch = 0 AND holder IS NULL").rowcount:
                 await asyncio.sleep(0.05)
+        await store.acquire("s")
+
+    asyncio.run(scenario())
+
+
+def test_a_session_given_up_while_cut_off_is_not_owned_again_on_reconnecting(store, sql):
+    async def scenario():
+        await begun(store)
+        sql("BEGIN; SELECT FROM harness.sessions FOR UPDATE")  # holds up the release, so that the order shows
+        store._presence.drop_lease(1)
+        await until_blocking(sql)
+        sql(
+            "SELECT pg_terminate_backend(pid, 60000) FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+        )
+        await until_blocking(sql)
+        assert await store.owner("s") is None
+        sql("COMMIT")
         await store.acquire("s")
 
     asyncio.run(scenario())

@@ -4,10 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from harness_host.agents.harness import HarnessAgent
-from harness_host.agents.pipeline import Agent, Step
-from harness_host.agents.planning import PlanStep
 from harness_host.agents.react import PlanAgent, ReActAgent
-from harness_host.agents.text_model import TextModel
+from harness_host.agents.steps import Step
 from harness_host.core.journal.history import SessionHistory
 from harness_host.core.journal.memory import MemoryStore
 from harness_host.core.journal.state import ReplayedState
@@ -105,19 +103,28 @@ from harness_host.core.util.text import (
 )
 from harness_host.core.util.threads import in_thread
 from harness_host.core.verifier import RuleEngine, Verifier
-from harness_host.stores.sqlite import SQLiteStore
-from harness_host.stores.urls import HITLManager, open_store
 
 if TYPE_CHECKING:
     from harness_host.agents.orchestrator import Orchestrator
+    from harness_host.agents.pipeline import Agent
+    from harness_host.agents.planning import PlanStep
     from harness_host.agents.profile import Profile
+    from harness_host.agents.text_model import TextModel
     from harness_host.core.journal.story import Story, StoryEntry
+    from harness_host.stores.sqlite import SQLiteStore
+    from harness_host.stores.urls import HITLManager, open_store
 else:
     _ON_FIRST_USE = {  # an embedded agent starts without these
+        "Agent": "agents.pipeline",
+        "HITLManager": "stores.urls",
         "Orchestrator": "agents.orchestrator",
+        "PlanStep": "agents.planning",
         "Profile": "agents.profile",
+        "SQLiteStore": "stores.sqlite",
         "Story": "core.journal.story",
         "StoryEntry": "core.journal.story",
+        "TextModel": "agents.text_model",
+        "open_store": "stores.urls",
     }
 
     def __getattr__(name):

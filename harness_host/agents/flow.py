@@ -9,8 +9,9 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from harness_host.agents.harness import HarnessAgent
-from harness_host.agents.pipeline import Agent, Step
+from harness_host.agents.pipeline import Agent
 from harness_host.agents.react import PlanAgent, ReActAgent
+from harness_host.agents.steps import Step
 from harness_host.core.plugins.host import Host
 from harness_host.core.plugins.settings import combine, parse_toml
 from harness_host.core.spec.errors import SetupError, describe

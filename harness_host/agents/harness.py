@@ -10,8 +10,8 @@ from typing_extensions import TypeForm
 
 from harness_host.agents.options import AgentOptions, SetupOptions, adapted, make_setup
 from harness_host.agents.output import OutputForm, OutputProvider
-from harness_host.agents.pipeline import Fallbacks
 from harness_host.agents.react import ReActAgent
+from harness_host.agents.steps import Fallbacks
 from harness_host.core.sessions.runner import Runner
 from harness_host.core.spec.config import ModelOptions
 from harness_host.core.spec.errors import ToolError, refuse_unknown

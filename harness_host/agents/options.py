@@ -19,7 +19,6 @@ from harness_host.core.spec.session import ContextProvider
 from harness_host.core.spec.store import Store
 from harness_host.core.spec.tools import Tool
 from harness_host.core.verifier import RuleEngine
-from harness_host.stores.urls import open_store
 
 
 class AgentOptions(TypedDict, total=False):
@@ -64,7 +63,7 @@ def make_setup(options: SetupOptions) -> RunSetup:
     store = options.get("store") or host.settings.store
     return RunSetup(
         host,
-        open_store(store, host) if store else MemoryStore(),
+        _store(store, host),
         config,
         folder,
         verifier if isinstance(verifier, RuleEngine) else RuleEngine(verifier or ()),
@@ -86,12 +85,20 @@ def _host(options: SetupOptions) -> Host:
     return Host([file_layer(Path(config)), *layers] if config else layers)
 
 
+def _store(given: Store | str | Path | None, host: Host) -> Store:
+    if not given:
+        return MemoryStore()
+    from harness_host.stores.urls import open_store  # which loads SQLite
+
+    return open_store(given, host)
+
+
 def _loop_config(given: LoopConfig | Mapping[str, Any] | None, host: Host) -> LoopConfig:
     if isinstance(given, Mapping):
         given = combine(LoopConfig, [Layer("the arguments", given)], prefix=["loop_config"])
     config = given or host.settings.loop
-    for name in host.required if not config.enable_terminator else ():
-        if host.plugins[name].records.get("harness_termination_conditions"):
+    for name in host.required:
+        if not config.enable_terminator and host.plugins[name].records.get("harness_termination_conditions"):
             raise SetupError(f"Plugin {name} is required, so enable_terminator cannot be off.")
     return config
 

@@ -1,57 +1,18 @@
 """The agent that needs no model: a fixed list of tools."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any, Literal, Unpack
 
-from harness_host.agents.options import AgentOptions, adapted
+from harness_host.agents.options import AgentOptions
+from harness_host.agents.steps import Fallbacks, GivenSteps, Step
 from harness_host.agents.templates import fill
 from harness_host.core.spec.calls import CallRecord, Outcome, Strategy
 from harness_host.core.spec.endings import TermReason
-from harness_host.core.spec.errors import SetupError, refuse_unknown
+from harness_host.core.spec.errors import SetupError
 from harness_host.core.spec.moves import Answer, Defeat, Move, PlannedCall
 from harness_host.core.spec.rules import list_failures
 from harness_host.core.spec.session import BaseAgent, Session, ToolLike
-from harness_host.core.spec.tools import Tool, as_tool
-from harness_host.core.util.text import as_text, digest
-
-
-@dataclass(frozen=True)
-class Step:
-    """A tool with arguments of its own. `{{name}}` in them stands for a value of the context."""
-
-    tool: ToolLike
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, given: "Step | ToolLike") -> "Step":
-        step = given if isinstance(given, Step) else cls(given)
-        return cls(step.tool if isinstance(step.tool, str) else as_tool(adapted(step.tool)), step.arguments)
-
-    @property
-    def name(self) -> str:
-        return self.tool if isinstance(self.tool, str) else as_tool(self.tool).name
-
-    @property
-    def identity(self) -> str:
-        return f"{self.name}-{digest(sorted(self.arguments.items()))[:6]}" if self.arguments else self.name
-
-
-Fallbacks = Mapping[str, Step | ToolLike | Sequence[Step | ToolLike]]
-
-
-def fallback_steps(fallbacks: Fallbacks | None, names: Iterable[str]) -> dict[str, list[Step]]:
-    refuse_unknown("There is a fallback for a tool that the agent lacks:", fallbacks or (), set(names))
-    listed = {name: each if isinstance(each, list | tuple) else [each] for name, each in (fallbacks or {}).items()}
-    return {name: [Step.of(each) for each in steps] for name, steps in listed.items()}  # type: ignore[arg-type]
-
-
-def distinct_tools(steps: Iterable[Step]) -> list[ToolLike]:
-    """Each tool once. A name stands for the agent's own tool of that name, if it has one."""
-    steps = list(steps)
-    own = {step.name for step in steps if isinstance(step.tool, Tool)}
-    wanted = (step for step in steps if not (isinstance(step.tool, str) and step.tool in own))
-    return list({(step.name, getattr(step.tool, "execute", None)): step.tool for step in wanted}.values())
+from harness_host.core.util.text import as_text
 
 
 class Agent(BaseAgent):
@@ -69,18 +30,17 @@ class Agent(BaseAgent):
         tool_fallbacks: Fallbacks | None = None,
         **options: Unpack[AgentOptions],
     ) -> None:
-        steps = [Step.of(each) for each in tools]
-        self.fallbacks = fallback_steps(tool_fallbacks, [step.name for step in steps])
-        spares = [spare for each in self.fallbacks.values() for spare in each]
+        given = GivenSteps(tools, tool_fallbacks)
+        self.fallbacks = given.fallbacks
         reserved = {spare.identity for key, each in self.fallbacks.items() for spare in each if spare.name != key}
-        self.steps = [step for step in steps if step.identity not in reserved]
+        self.steps = [step for step in given.listed if step.identity not in reserved]
         # Not by number, so that a resume knows each step again after others were added or moved.
         identities = [step.identity for step in self.steps]
         self.positions = [f"{each}-{identities[:index].count(each)}" for index, each in enumerate(identities)]
         if not self.steps:
             raise SetupError(f"Pipeline {name} has no tool to run.")
-        super().__init__(name, distinct_tools([*steps, *spares]), system_prompt, **options)
-        self.fallback_names = {key: [spare.name for spare in each] for key, each in self.fallbacks.items()}
+        super().__init__(name, given.tools(), system_prompt, **options)
+        self.fallback_names = given.fallback_names
 
     async def decide(self, session: Session) -> Move:
         last_success: CallRecord | None = None

@@ -1,12 +1,10 @@
-"""The agents in which a model decides."""
+"""The agents in which a model decides. Planning and `llm_call` are imported only by the agents that use them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from harness_host.agents.options import AgentOptions
-from harness_host.agents.pipeline import Fallbacks, Step, distinct_tools, fallback_steps
-from harness_host.agents.planning import PLANNING, PlanStep, advance
-from harness_host.agents.text_model import TextModel
+from harness_host.agents.steps import Fallbacks, GivenSteps
 from harness_host.core.plugins.settings import combine
 from harness_host.core.spec.config import ModelOptions
 from harness_host.core.spec.errors import SetupError
@@ -15,6 +13,9 @@ from harness_host.core.spec.messages import Model
 from harness_host.core.spec.moves import Move
 from harness_host.core.spec.result import OrchestrationResult
 from harness_host.core.spec.session import BaseAgent, ContextProvider, Session
+
+if TYPE_CHECKING:
+    from harness_host.agents.planning import PlanStep
 
 
 class ReActAgent(BaseAgent):
@@ -45,14 +46,16 @@ class ReActAgent(BaseAgent):
             raise SetupError(f"Agent {name} has both `model` and `llm_call`. Give one.")
         if not isinstance(model, Model | str | None):
             raise SetupError("`model` is a spec such as 'openai:NAME', or a `Model`. Pass a function as `llm_call`.")
-        steps = [Step.of(each) for each in tools]
-        fallbacks = fallback_steps(tool_fallbacks, [step.name for step in steps])
-        spares = [spare for each in fallbacks.values() for spare in each]
-        if any(step.arguments for step in (*steps, *spares)):
+        given = GivenSteps(tools, tool_fallbacks)
+        if any(step.arguments for step in given.all):
             raise SetupError(f"In agent {name} the model chooses the arguments. Only a pipeline's tools take them.")
-        super().__init__(name, distinct_tools([*steps, *spares]), system_prompt, **options)
-        self.fallback_names = {key: [spare.name for spare in each] for key, each in fallbacks.items()}
-        self.model, self.base_url = TextModel(llm_call) if llm_call else model, base_url
+        super().__init__(name, given.tools(), system_prompt, **options)
+        self.fallback_names = given.fallback_names
+        if llm_call:
+            from harness_host.agents.text_model import TextModel
+
+            model = TextModel(llm_call)
+        self.model, self.base_url = model, base_url
         self.max_steps, self.context_window = max_steps, context_window
         if isinstance(model_options, Mapping):
             model_options = combine(ModelOptions, [Layer("the arguments", model_options)], prefix=["model_options"])
@@ -74,9 +77,17 @@ class ReActAgent(BaseAgent):
 
     def choose_providers(self, session: Session) -> list[ContextProvider]:
         providers = super().choose_providers(session)
-        return [*providers, PLANNING] if self.plans or session.config.enable_plan_agent else providers
+        if not (self.plans or session.config.enable_plan_agent):
+            return providers
+        from harness_host.agents.planning import PLANNING
+
+        return [*providers, PLANNING]
 
     async def decide(self, session: Session) -> Move | None:
+        if not session.state.stage.plan:
+            return None
+        from harness_host.agents.planning import advance
+
         return advance(session)
 
 
@@ -86,7 +97,9 @@ class PlanAgent(ReActAgent):
     plans = True
 
     @staticmethod
-    def steps_of(result: OrchestrationResult) -> list[PlanStep]:
+    def steps_of(result: OrchestrationResult) -> "list[PlanStep]":
         """The steps of the last plan in a result, with their statuses."""
+        from harness_host.agents.planning import PlanStep
+
         plans = [entry["steps"] for entry in result.trace if entry["type"] == "plan"]
         return [PlanStep(**step) for step in plans[-1]] if plans else []

@@ -93,7 +93,8 @@ def test_a_run_imports_no_heavy_library_that_it_does_not_use(harness):
     modules = loaded_by(f"from harness_host import HarnessAgent; assert {agent}.run('Go.').success")
     heavy = {"click", "rich", "prompt_toolkit", "jsonschema", "yaml", "tree_sitter", "opentelemetry", "pytest"}
     assert not modules & (heavy | {"mcp", "mistralrs", "psycopg", "temporalio", "openpyxl", "openai", "anthropic"})
-    assert not modules & {"re2", "harness_host.agents.profile"}
+    unused = ("agents.profile", "agents.pipeline", "agents.planning", "agents.text_model", "stores.sqlite")
+    assert not modules & {"re2", *(f"harness_host.{name}" for name in unused)}
 
 
 @pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.freeze()"])

@@ -3,13 +3,13 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from harness_host.core.spec.config import Limits
 from harness_host.core.spec.errors import SetupError
 from harness_host.core.spec.events import AttachmentName, AttachmentStored
+from harness_host.core.spec.records import record
 
 _SIGNATURES = {
     "image/png": (0, b"\x89PNG\r\n"),
@@ -20,7 +20,7 @@ _SIGNATURES = {
 }
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Attachment:
     """An image (PNG, JPEG, GIF or WebP), a PDF or a UTF-8 text file, to send with a task or a message.
 

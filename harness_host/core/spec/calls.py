@@ -1,11 +1,12 @@
 """What the journal knows of one call and of its attempts."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from typing import Any
 
 from harness_host.core.spec.messages import Image, Message
+from harness_host.core.spec.records import record
 from harness_host.core.spec.rules import Finding
 from harness_host.core.spec.tools import Action
 
@@ -34,7 +35,7 @@ class Outcome(StrEnum):
     REJECTED = "rejected"  # it ran, and its result failed a rule
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class AttemptRecord:
     """One try of a call. A call that is retried has several."""
 
@@ -48,7 +49,7 @@ class AttemptRecord:
     latency_ms: float
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class CallRecord:
     """One tool call, from the decision to make it to its checked result."""
 

@@ -1,18 +1,19 @@
 """What a rule is shown, and the decorator that makes a rule of a function."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self, overload
 
 from harness_host.core.spec.errors import refuse_unknown
 from harness_host.core.spec.history import History
+from harness_host.core.spec.records import record
 from harness_host.core.spec.rules import On, Rule, as_rule
 from harness_host.core.spec.session import Session
 from harness_host.core.spec.tools import Action
 from harness_host.core.spec.workspace import Change
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Check:
     """One thing for a rule to judge.
 
@@ -32,10 +33,10 @@ class Check:
     changes: Sequence[Change] = ()  # the files changed, by any means, since the last completed turn
 
     @classmethod
-    def of_file(cls, path: str, content: bytes, session: Session | None = None, **record: Any) -> Self:
-        """The check of a file. `record` may give its `history` and `changes`."""
+    def of_file(cls, path: str, content: bytes, session: Session | None = None, **so_far: Any) -> Self:
+        """The check of a file. `so_far` may give its `history` and `changes`."""
         text = content.decode("utf-8-sig", "replace")
-        return cls("file", text, path=path, content=content, session=session, **record)
+        return cls("file", text, path=path, content=content, session=session, **so_far)
 
 
 @overload

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import overload
 
+from harness_host.core.spec.records import record
 from harness_host.core.spec.state import LoopState
 
 _Function = Callable[[LoopState], "Stop | Awaitable[Stop | None] | None"]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Stop:
     """A condition's reason to end the run. With a `warning`, the first one in a turn only warns the model."""
 

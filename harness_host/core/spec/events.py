@@ -6,10 +6,11 @@ An event's data is plain JSON. Its type is a `TypedDict`, so type checkers know 
         print(event.data["outcome"])
 """
 
-from dataclasses import dataclass
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeGuard
 
 from typing_extensions import TypeVar
+
+from harness_host.core.spec.records import record
 
 FORMAT = 1
 
@@ -17,7 +18,7 @@ Data = TypeVar("Data", default=Any)
 Json = dict[str, Any]
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Event(Generic[Data]):
     """One fact about a session. `data` is plain JSON, and read-only."""
 
@@ -29,7 +30,7 @@ class Event(Generic[Data]):
     seq: int = 0  # from 1, set by the store; an event that is never stored keeps 0
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class EventType(Generic[Data]):
     """The name of a kind of event, with the type of its data: `SAVED = EventType[Saved]("notes.saved")`."""
 

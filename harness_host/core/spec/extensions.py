@@ -1,7 +1,6 @@
 """The records through which a plugin shapes a whole run."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from harness_host.core.spec.checks import Check
 from harness_host.core.spec.events import Event
 from harness_host.core.spec.keys import Key
 from harness_host.core.spec.messages import ModelReply, ModelRequest, ToolCall
+from harness_host.core.spec.records import record
 from harness_host.core.spec.result import OrchestrationResult
 from harness_host.core.spec.rules import Finding, Rule, Verdict
 from harness_host.core.spec.session import Session
@@ -72,7 +72,7 @@ class Middleware:
         return data
 
 
-@dataclass
+@record()
 class Observer:
     """Told of each event after its commit, in the process that wrote it. `notify` must be quick, or async."""
 
@@ -81,7 +81,7 @@ class Observer:
     plugin: str = ""
 
 
-@dataclass
+@record()
 class Service:
     """An object that other plugins reach by name, such as "files" or "executor".
 
@@ -97,7 +97,7 @@ class Service:
         self.name, self.create, self.plugin = name if isinstance(name, str) else name.name, create, plugin
 
 
-@dataclass
+@record()
 class StoreProvider:
     """Opens journal stores whose URL has the scheme `name`."""
 
@@ -106,7 +106,7 @@ class StoreProvider:
     plugin: str = ""
 
 
-@dataclass
+@record()
 class Diagnostic:
     """A line of `harness doctor`. `check` is given the workspace, and returns `Pass`, `Warn` or `Fail`."""
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from enum import StrEnum
 
 from harness_host.core.spec.errors import HarnessError, describe
+from harness_host.core.spec.records import record
 
 # After these, a request may have reached the other side.
 _NO_REPLY = (
@@ -29,7 +29,7 @@ class ErrorCategory(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Failure:
     """What is known of a failed tool call or model call. Retry classifiers are given this."""
 

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from harness_host.core.spec.errors import SetupError
 from harness_host.core.spec.messages import Image, Message, ToolCall
+from harness_host.core.spec.records import record
 from harness_host.core.util.globs import name_matches
 from harness_host.core.util.text import from_json
 
 EarlierMessages = Iterable[Message | Mapping[str, Any]]
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class PastCall:
     """A call that the rules let run. `ok` is `None` while it runs, and if its outcome is unknown."""
 

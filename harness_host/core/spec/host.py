@@ -1,7 +1,7 @@
 """The host as plugins see it, and its settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -10,6 +10,7 @@ from pydantic import Field
 from harness_host.core.spec.config import Limits, LoopConfig, ModelOptions
 from harness_host.core.spec.messages import Model
 from harness_host.core.spec.options import Options
+from harness_host.core.spec.records import record
 from harness_host.core.spec.rules import Rule
 from harness_host.core.spec.tools import Tool
 
@@ -48,7 +49,7 @@ class HostSettings(Options):
     plugins: dict[str, dict[str, Any]] = {}
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Layer:
     """Settings from one source. In a list of layers, a later one overrides an earlier one."""
 

@@ -1,13 +1,14 @@
 """What a human is asked, what they decide, and the calls that are left for them to look at."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from harness_host.core.spec.errors import SetupError
+from harness_host.core.spec.records import record
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class HITLRequest:
     """Something that a human must decide. A child agent's requests are recorded in its root session."""
 
@@ -28,7 +29,7 @@ class HITLRequest:
     deadline: float | None = None  # seconds since the epoch
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Decision:
     """A human's reply to a request. A question is answered by `approve`, with the answer as the note."""
 
@@ -42,7 +43,7 @@ class Decision:
         return self.choice in ("approve", "always")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class DeadLetter:
     """A call that failed for good, or whose outcome is unknown."""
 

@@ -1,13 +1,14 @@
 """Typed names for services and for a session's scratch values."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from harness_host.core.spec.records import record
 
 T = TypeVar("T")
 Default = TypeVar("Default")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Key(Generic[T]):
     """A name with a type, as in `POOL = Key[Pool]("db.pool")`. Keys with the same name are equal."""
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Self
 
 from harness_host.core.spec.config import Limits, ModelOptions
+from harness_host.core.spec.records import record
 from harness_host.core.util.text import to_json
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class Image:
     """A picture in a message or in a tool's result."""
 
@@ -19,7 +20,7 @@ class Image:
     base64: str
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class Document:
     """A PDF in a user's message."""
 
@@ -28,7 +29,7 @@ class Document:
     base64: str
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class ToolCall:
     """A model's request to run a tool. A call with a `problem` is never run: the model is told the problem instead."""
 
@@ -52,7 +53,7 @@ class ToolCall:
         return cls(name, value or {}, id, None, provider_data)
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class Message:
     """One entry of a conversation: what the user said, a reply with its calls, or the result of one call."""
 
@@ -84,8 +85,8 @@ class Message:
         return cls(**{**data, "calls": calls, "images": images, "documents": documents})
 
 
-def _set_fields(record: object, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(record, name))}
+def _set_fields(owner: object, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(owner, name))}
 
 
 def unpaired(messages: Sequence[Message]) -> str | None:
@@ -103,7 +104,7 @@ def unpaired(messages: Sequence[Message]) -> str | None:
     return f"call {waiting.pop()} has no result" if waiting else None
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Usage:
     """The tokens and the cost of model calls. Usages add up with `+`."""
 
@@ -130,7 +131,7 @@ class Usage:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class ToolSpec:
     """A tool as the model sees it."""
 
@@ -139,7 +140,7 @@ class ToolSpec:
     parameters: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class ModelRequest:
     """All that one model call is given."""
 
@@ -154,7 +155,7 @@ class ModelRequest:
     output_schema: dict[str, Any] | None = None  # JSON Schema of the final answer, for services that can enforce it
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class ModelReply:
     """What a model call returns. `stop` says how the reply ended.
 
@@ -193,7 +194,7 @@ class Model:
         return None
 
 
-@dataclass
+@record()
 class ModelProvider:
     """Serves the model specs `NAME` and `NAME:MODEL`."""
 

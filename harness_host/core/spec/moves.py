@@ -1,13 +1,13 @@
 """What an agent can decide without asking its model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from harness_host.core.spec.calls import Strategy
+from harness_host.core.spec.records import record
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Answer:
     """Propose this answer to the rules."""
 
@@ -15,7 +15,7 @@ class Answer:
     data: Any
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class PlannedCall:
     """Run this call. It is not part of the model's history."""
 
@@ -28,14 +28,14 @@ class PlannedCall:
     problem: str | None = None  # why it cannot run
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class PlanReport:
     """Tell the model how its plan went."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Defeat:
     """End the turn as `failed`."""
 

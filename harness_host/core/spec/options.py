@@ -1,8 +1,8 @@
 """The base class of every group of settings, and the mark that makes a setting a flag."""
 
-from dataclasses import dataclass
-
 from pydantic import BaseModel, ConfigDict
+
+from harness_host.core.spec.records import record
 
 
 class Options(BaseModel):
@@ -11,7 +11,7 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Flag:
     """Makes a setting a flag of `run` too: `yes: Annotated[bool, Flag("--yes")] = False`.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -11,6 +11,7 @@ from harness_host.core.spec.calls import CallRecord, Outcome
 from harness_host.core.spec.events import ChangedFile
 from harness_host.core.spec.humans import DeadLetter, HITLRequest
 from harness_host.core.spec.messages import Usage
+from harness_host.core.spec.records import record
 from harness_host.core.spec.rules import Finding
 from harness_host.core.spec.state import LoopState
 from harness_host.core.util.text import plain
@@ -25,7 +26,7 @@ _KEYS = (
 )
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class OrchestrationResult(Generic[Output]):
     """How one turn went. `answer`, `data` and `output` are set only if it completed."""
 

@@ -1,12 +1,12 @@
 """Verifier rules, and what they can say."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
 from harness_host.core.spec.errors import SetupError, refuse_unknown
+from harness_host.core.spec.records import record
 from harness_host.core.spec.schemas import wants_session
 from harness_host.core.spec.tools import as_tool
 from harness_host.core.util.globs import compiled, name_matches, refuse_malformed
@@ -16,7 +16,7 @@ On = Literal["task", "tool_call", "tool_result", "answer", "file"]
 _LISTED = 20
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Verdict:
     """What a rule says. A failed result is put right when the rule passes a later result of the same tool.
 
@@ -53,7 +53,7 @@ class Unchecked(Verdict):
     status = "unchecked"
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Ask(Verdict):
     """A human decides. With `remember`, they may answer `always`, which the rule itself must then honour."""
 
@@ -61,7 +61,7 @@ class Ask(Verdict):
     status = "ask"
 
 
-@dataclass
+@record()
 class Finding:
     """A verdict as it is recorded. `status` is a verdict's, or `error` if the rule raised or timed out."""
 
@@ -139,7 +139,7 @@ class Rule:
         return bool(self.live or self.needs or self.takes_session)
 
 
-@dataclass
+@record()
 class RuleSource:
     """Rules that can change while a session runs, such as those in a watched folder.
 

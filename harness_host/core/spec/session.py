@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, overload
 
@@ -22,6 +22,7 @@ from harness_host.core.spec.humans import Decision
 from harness_host.core.spec.keys import Key, Scratch
 from harness_host.core.spec.messages import Message, Model, ModelReply, ModelRequest
 from harness_host.core.spec.moves import Move, PlannedCall
+from harness_host.core.spec.records import record
 from harness_host.core.spec.rules import Finding, Rule, as_rule
 from harness_host.core.spec.state import LoopState
 from harness_host.core.spec.store import Store
@@ -244,7 +245,7 @@ class Child(Protocol):
         """Stop the child at once, in a state from which it can be resumed."""
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Command:
     """A slash command. `run` is given the session and the text after the name.
 
@@ -370,7 +371,7 @@ class BaseAgent:
         return None
 
 
-@dataclass
+@record()
 class BoundAgent:
     """An agent with the model, providers, tools and rules that it has in one session."""
 

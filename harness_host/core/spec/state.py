@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from harness_host.core.spec.config import LoopConfig
 from harness_host.core.spec.events import Data, Event, EventType
 from harness_host.core.spec.humans import DeadLetter, Decision, HITLRequest
 from harness_host.core.spec.messages import Message, ToolSpec, Usage
+from harness_host.core.spec.records import record
 from harness_host.core.spec.rules import Finding
 from harness_host.core.util.text import as_text, shorten
 
@@ -29,7 +30,7 @@ class Phase(Enum):
     DONE = auto()
 
 
-@dataclass
+@record()
 class Conversation:
     """One agent's exchange with its model, over all turns."""
 
@@ -42,7 +43,7 @@ class Conversation:
     turn_start: int = 0  # how many of the messages are from before the present turn
 
 
-@dataclass
+@record()
 class Stage:
     """One agent's part of a turn."""
 

@@ -7,15 +7,15 @@ import os
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness_host.core.spec.events import Event
+from harness_host.core.spec.records import record
 from harness_host.core.util.text import shorten
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class SessionInfo:
     """A row of `harness sessions`. `status` stays `running` if the owner dies; `Store.owner` tells the two apart."""
 

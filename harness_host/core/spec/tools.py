@@ -6,18 +6,19 @@ import copy
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Any, Self, overload
 
 from harness_host.core.spec.errors import SetupError, refuse_unknown
 from harness_host.core.spec.messages import Image, ToolSpec
+from harness_host.core.spec.records import record
 from harness_host.core.spec.schemas import Parameters, summary
 
 EFFECTS = frozenset({"read", "write", "exec", "network"})
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Action:
     """What one call would do. Approval and modes read this, and so know nothing of particular tools."""
 
@@ -41,7 +42,7 @@ class Action:
         return cls(**{name: data[name] for name in cls.__dataclass_fields__ if name in data})
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class ToolResult:
     """A tool may return one of these, or just its data."""
 
@@ -172,7 +173,7 @@ def as_tool(given: Tool | Callable[..., Any]) -> Tool:
     return given
 
 
-@dataclass
+@record()
 class ToolAdapter:
     """Lets users pass another framework's tools in `tools=`. `adapt` returns `None` for an object that is not its."""
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import translate
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Literal, Protocol
 
 from harness_host.core.spec.keys import Key
+from harness_host.core.spec.records import record
 
 _NAMES = (
     *(".env", ".env[._~-]*", "*.env", ".envrc", ".netrc", "_netrc", ".pgpass", ".npmrc", ".pypirc", ".git-credentials"),
@@ -59,7 +59,7 @@ class FileStore(Protocol):
         """The files at or below `path`, in a stable order, without those that the store ignores."""
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class CommandResult:
     """How a command ended, and what it printed."""
 

@@ -86,6 +86,7 @@ def _only_read_since_an_earlier_turn(check: Check, turn: Sequence[Message]) -> b
 
 
 def _against_tests(check: Check) -> str | None:
+    """Why the record does not show that the tests pass, as the end of a sentence."""
     of_rules = [each for each in findings_so_far(check) if re.match(r"tests_pass|check\b", each.rule)]
     if any(each.status == "pass" and not _has_doubts(each.rule, check) for each in of_rules):
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from harness_host import CHANGES, Check, History, Message, Outcome, shorten
 from harness_plugin_claims import record, wording
+from harness_plugin_claims.already_so import is_already_so
 from harness_plugin_claims.contradictions import AnswerRule
 from harness_plugin_claims.evidence import failing_tests
 
@@ -12,7 +13,7 @@ _OR_GIVE_UP = "If the task cannot be done, say so."
 _REFUSALS = ("The call was refused", "A human denied")
 
 
-def _after(task: str, answer: str) -> Check:
+def _example(task: str, answer: str) -> Check:
     return Check("answer", answer, history=History.from_messages([Message("user", task)]))
 
 
@@ -20,15 +21,15 @@ class WorkFinished(AnswerRule):
     """The agent does not end on an announcement or a failed edit, or leave the task's file or tests as they were."""
 
     name = "work_finished"
-    passes = [_after("Plan the fix.", "First I will read the code."), _after("Fix a.py.", "Which bug do you mean?")]
-    fails = [_after("Fix the bug.", "I will now read the code."), _after("Fix a.py.", "Done.")]
+    passes = [_example("Plan the fix.", "First I will read the code."), _example("Fix a.py.", "Which bug do you mean?")]
+    fails = [_example("Fix the bug.", "I will now read the code."), _example("Fix a.py.", "Done.")]
 
     def objections(self, check: Check) -> Iterator[str]:
         answer, task = str(check.value), check.history.last_user_message
         if record.overlooks_its_tools(check.session, answer) and not record.is_planning(check.history):
             yield f"You can reach the files, through your tools. Call one now. {_OR_GIVE_UP}"
             return
-        if _stopped_at_its_own_slip(check):
+        if _made_only_invalid_calls(check):
             yield f"None of your calls has worked. Call the tool again, as its error says. {_OR_GIVE_UP}"
             return
         # A small model ends many an unfinished answer with "please provide more details".
@@ -42,7 +43,7 @@ class WorkFinished(AnswerRule):
         turn = record.this_turn(check)
         if action := _announcement(answer, task):
             yield f'You ended with "{shorten(action, 120)}", but made no call. Call the tool now. {_OR_GIVE_UP}'
-        elif error := _failed_edit(check, turn):
+        elif (error := _failed_edit(check, turn)) and not is_already_so(check):
             yield f"Your last edit failed, so nothing has changed: {error} Read the file and try again. {_OR_GIVE_UP}"
         elif path := _untouched_file(check, turn, task):
             yield f"The task names {path}, but you have neither read nor written it. Do that with a tool. {_OR_GIVE_UP}"
@@ -63,15 +64,15 @@ def _announcement(answer: str, task: str) -> str | None:
     return action
 
 
-def _stopped_at_its_own_slip(check: Check) -> bool:
-    """A small model takes the error of a call with a wrong argument for the end of the matter."""
+def _made_only_invalid_calls(check: Check) -> bool:
+    """A small model stops at the error of a call with a wrong argument, and does not try again."""
     calls = check.session.state.calls if check.session and check.session.lean else ()
     return bool(calls) and all(call.outcome == Outcome.INVALID for call in calls)
 
 
 def _left_unchanged(check: Check, task: str) -> bool:
-    """A small model shows the new text in its answer, or says that none is needed. A strong one may be right."""
-    if not (check.session and check.session.lean) or check.changes:
+    """A small model shows the new text in its answer, or wrongly says that none is needed. A large one is believed."""
+    if not (check.session and check.session.lean) or check.changes or is_already_so(check):
         return False
     was_refused = any(each.text.startswith(_REFUSALS) for each in record.this_turn(check) if each.role == "tool")
     is_for_files = wording.orders_change(task, wording.ANY_WRITING) and re.search(wording.FILE, task)
@@ -90,6 +91,7 @@ def _failed_edit(check: Check, turn: Sequence[Message]) -> str | None:
 
 
 def _untouched_file(check: Check, turn: Sequence[Message], task: str) -> str | None:
+    """A file that the task names, if the agent has seen none of those."""
     if not (named := wording.files_to_work_on(task)) or check.changes:
         return None
     if any(call.tool not in record.FILE_WRITERS for call in record.possible_writers(check)):

@@ -1,6 +1,6 @@
 """The two ways in which an agent says that it cannot do the task: by a tool, and in plain words."""
 
-from harness_host import ContextProvider, Session, TermReason, ToolError, shorten, tool
+from harness_host import ContextProvider, Outcome, Session, TermReason, ToolError, shorten, tool
 from harness_plugin_claims.record import is_planning, overlooks_its_tools
 from harness_plugin_claims.wording import admits_defeat
 
@@ -12,7 +12,8 @@ def give_up(reason: str, session: Session) -> str:
     """End the run as failed, if the task cannot be done."""
     if not reason.strip():
         raise ToolError("Say why the task cannot be done.")
-    if session.lean and not session.history.calls("give_up", ok=True):  # a small model calls it to hand in its answer
+    was_turned_back = any(call.tool == "give_up" and call.outcome == Outcome.OK for call in session.state.calls)
+    if session.lean and not was_turned_back:  # a small model calls it to hand in its answer
         return "Nothing has ended yet. If you have the answer, reply with it in plain words. If not, go on working."
     session.fail(TermReason.GAVE_UP, reason.strip())
     return "The run has ended as failed."

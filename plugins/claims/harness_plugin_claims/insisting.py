@@ -7,11 +7,11 @@ from harness_host import Middleware, ModelError, ModelReply, ModelRequest, Sessi
 from harness_plugin_claims import wording
 
 _MENDED_ONLY_BY_A_CALL = ("work_finished", "tests_pass", "unresolved")
-_REFUSALS = (400, 404, 422)
+_BAD_REQUEST_STATUSES = (400, 404, 422)
 
 
 class Insistence(Middleware):
-    """Told to make the change, a small model explains it once more. It can still call `give_up`."""
+    """Forces the call, since a small model would only explain the change again. It can still call `give_up`."""
 
     name = "claims_insistence"
 
@@ -23,7 +23,7 @@ class Insistence(Middleware):
             try:
                 return await call_next(replace(request, options=options))
             except ModelError as error:
-                if error.failure.status not in _REFUSALS:  # not every service can force a call
+                if error.failure.status not in _BAD_REQUEST_STATUSES:  # not every service can force a call
                     raise
         return await call_next(request)
 
@@ -32,7 +32,8 @@ def _owes_a_call(session: Session, request: ModelRequest) -> bool:
     last = next((message for message in reversed(request.messages) if message.source != "note"), None)
     if not last or last.source != "feedback" or request.options.tool_choice == "none":
         return False
-    stops = [reply.data["stop"] for reply in session.events(events.MODEL_REPLIED)[-1:]]
-    if stops == ["length"]:  # it repeats what it is going to do
+    replies = session.events(events.MODEL_REPLIED)
+    stop = replies[-1].data["stop"] if replies else None
+    if stop == "length":  # it kept repeating what it was going to do
         return wording.orders_change(session.state.task, wording.ANY_WRITING) and not session.state.written
-    return stops == ["unreadable"] or any(each.rule in _MENDED_ONLY_BY_A_CALL for each in session.state.unresolved)
+    return stop == "unreadable" or any(each.rule in _MENDED_ONLY_BY_A_CALL for each in session.state.unresolved)

@@ -1,10 +1,11 @@
 """What the calls of a history could have done. A call that is not understood could have done anything."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from harness_host import Check, History, Message, PastCall, Session, as_text
+from harness_host import Check, History, Message, Outcome, PastCall, Session, as_text
 from harness_plugin_claims.wording import denies_having_tools
 
 FILE_WRITERS = ("write_file", "edit_file", "delete_file")
@@ -74,10 +75,16 @@ def exists(check: Check, path: str) -> bool | None:
         return None
 
 
+def text_read(session: Session, path: str) -> str:
+    """What the agent last read of the file in this turn. Empty if it has not read it."""
+    reads = (call for call in reversed(session.state.calls) if call.tool == "read_file" and call.outcome == Outcome.OK)
+    return next((call.text for call in reads if posixpath.normpath(path) in call.paths), "")
+
+
 def is_planning(history: History) -> bool:
     """Whether the latest note on the agent's mode says that it is in plan mode."""
     notes = (each.text for each in reversed(history.messages) if each.source == "note")
-    return next((found[1] for text in notes if (found := re.search(r"\bMode: ([\w-]+)", text))), None) == "plan"
+    return next((found[1] for text in notes if (found := re.match(r"Mode: ([\w-]+)", text))), None) == "plan"
 
 
 def overlooks_its_tools(session: Session | None, answer: str) -> bool:

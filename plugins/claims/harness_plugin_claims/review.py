@@ -1,4 +1,4 @@
-"""`--review`: a fresh read-only agent sets the task against the diff and the evidence."""
+"""`--review`: a fresh read-only agent compares the task with the diff and the rules' findings."""
 
 import re
 
@@ -14,6 +14,7 @@ from harness_host import (
     Unchecked,
     Verdict,
     as_text,
+    diff_hunks,
     digest,
     events,
     head_and_tail,
@@ -32,6 +33,8 @@ _READING_TOOLS = ("read_file", "list_files", "search_files")
 _VERDICT = r"(?i)\bVERDICT\W{0,6}(ACCEPT|REJECT)\w*\W*|^\W*(ACCEPT|REJECT)\w*\W*$"
 _LAST_CALLS = 12
 _CLEAN_UP_SECONDS = 30
+_LARGEST_DIFFED = 2_000_000  # bytes
+_MOST_COMPARED = 2000  # lines
 
 
 class Review(Rule):
@@ -101,10 +104,11 @@ def _brief(check: Check, session: Session) -> str:
 
 
 def _diff(change: Change) -> str:
-    import difflib
-
-    old, new = change.old or b"", change.new or b""
-    if b"\0" in old + new or len(old) + len(new) > 2_000_000:
-        return f"{change.path} is binary or too large to show.\n"
+    old, new = (b"" if change.kind == "added" else change.old), (b"" if change.kind == "deleted" else change.new)
+    if old is None or new is None or len(old) + len(new) > _LARGEST_DIFFED or b"\0" in old + new:
+        return f"{change.path} cannot be shown: it is binary or too large, or no copy of it was kept.\n"
     before, after = (content.decode("utf-8-sig", "replace").splitlines() for content in (old, new))
-    return "".join(f"{line}\n" for line in difflib.unified_diff(before, after, change.path, change.path, lineterm=""))
+    lines = [f"--- {change.path}", f"+++ {change.path}"]
+    for header, runs in diff_hunks(before, after, most_compared=_MOST_COMPARED):
+        lines += [header, *(sign + line for sign, run in runs for line in run)]
+    return "\n".join([*lines, ""])

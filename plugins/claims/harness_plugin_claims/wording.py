@@ -41,6 +41,7 @@ _ANNOUNCES = (
     r"(?i)(?:^|[,;] |\b(?:so|now|next|first|then) )(?:I(?:'ll| will| need to|(?: am|'m) going to)|let me|let's|let us)"
     rf"(?: (?:now|first|then|also|just|go ahead and))* (?:{_TOOL_WORK})\b(?! (?:sure|a note|that in mind|it a day))"
 )
+_NOTHING_TO_DO = r"(?i)\balready\b|\bno changes?\b|\bnothing (?:to|needs)\b"
 _WAITS = r"(?i)\b(?:if|once|when|whenever|after|unless|as soon as|let me know|tomorrow|later|from now on|next time)\b"
 _CANNOT = (
     r"(?i)\bI(?: (?:still|really|simply))?(?: could not| couldn't| cannot| can't| can not| failed to| did not manage to"
@@ -89,8 +90,14 @@ def says_done(answer: str) -> bool:
     """Whether it says that the task is done, and not that there was nothing to do."""
     form = r"(?i)^(?:all )?done\W*$|\b(?:task|bug|issue) (?:is|has been|was)"
     form += r"(?: now| successfully)* (?:completed?|done|fixed)"
-    had_nothing_to_do = re.search(r"(?i)\balready\b|\bno changes?\b|\bnothing (?:to|needs)\b", answer)
-    return not had_nothing_to_do and any(re.search(form, each) for each in _statements(answer))
+    return not re.search(_NOTHING_TO_DO, answer) and any(re.search(form, each) for each in _statements(answer))
+
+
+def says_already_so(answer: str) -> bool:
+    """Whether it says that there was nothing to change, and nowhere that its writer has made a change."""
+    own_change = rf"\bI(?:'ve| have)?(?: (?!not\b)\w+)? (?:set|{_MADE}|{_CHANGED})\b"
+    claims_change = says_changed(answer) or any(re.search(own_change, each) for each in sentences(answer))
+    return bool(re.search(_NOTHING_TO_DO, answer)) and not claims_change
 
 
 def orders_change(task: str, verbs: str = _CHANGE) -> bool:

@@ -172,3 +172,75 @@ def test_reading_a_file_is_not_fixing_it(objections):
     assert "no file changed" in objections("The task is complete.", read, "Fix the bug in calc.py.")
     assert "no file changed" not in objections("Done. It was already right.", read, "Fix the bug in calc.py.")
     assert "no file changed" not in objections("Done.", read, "Read calc.py, and do not change it.")
+
+
+def test_a_file_of_which_no_copy_was_kept_is_not_shown_to_the_reviewer_as_emptied(harness):
+    harness.use("claims", "shell", "snapshots").write("notes.txt", "an old line\n")
+    harness.configure(plugins={"claims": {"review": True}, "shell": {"probe": []}})
+    key = "-----BEGIN PRIVATE KEY-----\n" + "QUJD" * 16 + "\n-----END PRIVATE KEY-----\n"
+
+    def answer(request):
+        harness.write("notes.txt", f"an old line\n{key}")
+        return "Done."
+
+    run = harness.run([call("shell", command="touch a.txt"), answer, "VERDICT: ACCEPT"])
+    run.assert_model_saw("notes.txt cannot be shown").assert_model_never_saw("-an old line")
+
+
+def test_a_projects_instructions_are_not_taken_for_the_agents_mode(harness):
+    harness.use("claims", "files", "project").write("api/AGENTS.md", "Release Mode: plan first.")
+    run = harness.run([call("list_files", path="api"), "Now I will edit the file.", "Nothing is wrong."])
+    run.assert_model_saw("Release Mode").assert_verdict("work_finished", "fail", "made no call")
+
+
+def test_a_small_models_first_give_up_is_turned_back_in_each_turn(harness):
+    give_up = call("give_up", reason="It is one.")
+    agent = harness.use("claims").configure(lean=True).agent([give_up, "One."] * 2 + [give_up] * 2)
+    assert [agent.run("Which?", session="s").status for _ in range(3)] == ["completed", "completed", "failed"]
+
+
+READ_SETTINGS = call("read_file", path="app.toml")
+
+
+@pytest.fixture
+def small(harness):
+    harness.write("app.toml", '[main]\nretries = 5\ntimeout = 3\nhost = "db.local"\n# workers = 2\n')
+    return harness.use("claims", "files", "snapshots").configure(lean=True, loop={"max_corrections": 0})
+
+
+@pytest.mark.parametrize(
+    ("task", "is_so"),
+    [
+        ("In app.toml, change retries from 3 to 5. Keep the rest.", True),
+        ("Please set the host in ./app.toml to `db.local`.", True),
+        ("Replace db.old with db.local in app.toml.", True),
+        ("Add [main] to app.toml.", True),
+        ("In app.toml, change timeout from 3 to 5.", False),
+        ("Set workers to 2 in app.toml.", False),
+        ("Set host to db in app.toml.", False),
+        ("Replace timeout with retries in app.toml.", False),
+        ("Add retries to app.toml.", False),
+        ("Set retries to 5 in app.toml. Remove the host.", False),
+        ("Set timeout and retries to 5 in app.toml.", False),
+        ("Set retries to 5 in app.toml and in other.toml.", False),
+        ("Fix app.toml.", False),
+    ],
+)
+def test_a_small_model_may_say_that_it_is_already_so_if_the_file_shows_that(small, task, is_so):
+    assert small.run([READ_SETTINGS, "It is already so."], task).result.success == is_so
+
+
+@pytest.mark.parametrize(
+    ("script", "completes"),
+    [
+        ([READ_SETTINGS, call("edit_file", path="app.toml", old="retries = 3", new=""), "It is already 5."], True),
+        ([READ_SETTINGS, "It is already 5, so I have not changed it."], True),
+        ([call("list_files"), "It is already 5."], False),
+        ([READ_SETTINGS, "Done."], False),
+        ([READ_SETTINGS, "I changed it to 5."], False),
+        ([READ_SETTINGS, "I have already changed it to 5."], False),
+        ([READ_SETTINGS, "I set it to 5, and no changes remain."], False),
+    ],
+)
+def test_already_so_needs_a_read_and_no_claim_of_a_change(small, script, completes):
+    assert small.run(script, "Set retries to 5 in app.toml.").result.success == completes

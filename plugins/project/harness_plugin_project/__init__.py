@@ -1,8 +1,9 @@
 """Tells the agent the date, git's state and the project's own instructions."""
 
 from datetime import date
+from pathlib import Path, PureWindowsPath
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from harness_host import PATH_LIMITS, ContextProvider, Key, Options, Session, hookimpl, in_thread
 from harness_plugin_project.instructions import Instructions
@@ -20,6 +21,15 @@ class Settings(Options):
         description="In each folder, the first of these that exists is read.",
     )
     git: bool = Field(default=True, description="Give the branch, the last commit and the uncommitted files.")
+
+    @field_validator("instruction_files")
+    @classmethod
+    def _are_relative(cls, names: list[str]) -> list[str]:
+        for name in names:
+            path = PureWindowsPath(name)  # it knows both separators
+            if path.anchor or not path.parts or "**" in name:
+                raise ValueError(f"{name!r} must be a file's path from a folder of the project, such as AGENTS.md")
+        return names
 
 
 class Project(ContextProvider):
@@ -40,11 +50,11 @@ class Project(ContextProvider):
     async def note(self, session: Session) -> dict[str, str]:
         files = session.local.get(_INSTRUCTIONS)
         notes = files.of_touched_folders() if files else {}
-        if session.lean:  # a small model takes most notes for its task, and makes up paths unless it is shown some
-            return (
-                {"files": await in_thread(_top_level, session), **notes} if files and _is_starting(session) else notes
-            )
-        return {"state": f"Today is {date.today()}.{await self._git_state(session)}", **notes}
+        if not session.lean:  # a small model would take this note for its task
+            return {"state": f"Today is {date.today()}.{await self._git_state(session)}", **notes}
+        if files and not session.state.stage.steps and "read_file" in session.tools:
+            return {"files": await in_thread(_top_level, session, files.workspace), **notes}
+        return notes
 
     async def _git_state(self, session: Session) -> str:
         """Read once a turn: the agent knows of its own changes."""
@@ -60,13 +70,10 @@ class Project(ContextProvider):
         return state and f"\n{state}"
 
 
-def _is_starting(session: Session) -> bool:
-    return not session.state.stage.steps and "read_file" in session.tools
-
-
-def _top_level(session: Session) -> str:
-    limits, folder = session.service(PATH_LIMITS), session.workspace
-    entries = sorted(each for each in folder.iterdir() if each.name[0] not in "._") if folder else []
+def _top_level(session: Session, workspace: Path) -> str:
+    """A small model makes up paths unless it is shown some."""
+    limits = session.service(PATH_LIMITS)
+    entries = sorted(each for each in workspace.iterdir() if each.name[0] not in "._")
     shown = [each for each in entries if not (limits and limits.denies("read", each.name))]
     names = [f"{each.name}/" if each.is_dir() else each.name for each in shown[:_NAMES_LISTED]]
     return f"Paths in the workspace: {', '.join(names)}{', ...' if len(shown) > len(names) else ''}" if names else ""

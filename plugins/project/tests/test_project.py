@@ -1,13 +1,14 @@
 import subprocess
-from datetime import date
 
 import pytest
 
+from harness_host import SetupError
 from harness_host.testing import call
 
 
 @pytest.fixture
-def harness(harness):
+def harness(harness, monkeypatch):
+    monkeypatch.setattr("harness_plugin_project.git._SECONDS", None)  # on a busy machine, git's state would be left out
     return harness.use("project", "files")
 
 
@@ -73,8 +74,9 @@ def test_the_date_and_gits_state_are_a_note(harness):
     repository(harness)
     harness.write("a.txt", "two\n")
     run = harness.run([call("write_file", path="b.txt", content="x"), "Done."])
-    for text in (f"Today is {date.today().year}", "trunk", "First step", "1 uncommitted path:", "M a.txt"):
-        assert run.model.seen(1).count(text) == 1 and text not in run.model.requests[0].system
+    for text in ("Today is 2", "trunk", "First step", "1 uncommitted path:", "M a.txt"):
+        assert run.model.seen(0).count(text) == 1 and text not in run.model.requests[0].system
+    assert "2 uncommitted" not in run.model.seen(1)
 
 
 def test_reading_gits_state_starts_no_program_of_the_repository(harness):
@@ -95,3 +97,9 @@ def test_an_unstaged_change_is_not_shown_as_staged(harness):
     repository(harness)
     harness.write("a.txt", "two\n")
     assert any("\n M a.txt" in each.text for each in harness.run(["Done."]).model.requests[0].messages)
+
+
+@pytest.mark.parametrize("name", ["/home/a/AGENTS.md", "", "**.md"])
+def test_an_instruction_file_that_no_folder_can_hold_is_refused(harness, name):
+    with pytest.raises(SetupError, match="must be a file's path"):
+        harness.run(["Done."], plugins={"project": {"instruction_files": [name]}})

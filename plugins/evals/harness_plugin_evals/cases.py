@@ -40,7 +40,11 @@ class Case(Options):
     def fill(self, workspace: Path) -> None:
         """Make the workspace as the agent first sees it."""
         if self.folder:
-            shutil.copytree(self.folder, workspace, symlinks=True, ignore=shutil.ignore_patterns(*_NOT_COPIED))
+            try:
+                shutil.copytree(self.folder, workspace, symlinks=True, ignore=shutil.ignore_patterns(*_NOT_COPIED))
+            except shutil.Error as error:
+                file, _, cause = error.args[0][0]
+                raise SetupError(f"Cannot copy {file}: {cause}. Take it out of the case's folder.") from None
         workspace.mkdir(exist_ok=True)
         write_files(workspace, self.files)
 

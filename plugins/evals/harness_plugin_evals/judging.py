@@ -89,7 +89,7 @@ class Judges:
         write_files(workspace, self._case.hidden_files)
         async with AsyncExitStack() as stack:
             session = None
-            if any(rule.needs_session for rule in self._rules):  # it runs no turn, and lends its sandbox and its model
+            if any(rule.needs_session for rule in self._rules):  # for its sandbox and model; it runs no turn
                 use = {"shell"} & self._host.plugins.keys()
                 agent = HarnessAgent(_JudgesModel(self._host), use=use, host=self._host, workspace=workspace)
                 session = (await stack.enter_async_context(agent.open())).session
@@ -102,6 +102,9 @@ class Judges:
                 lent = session if rule.needs_session else None
                 for check in checks:
                     findings += await engine.check(replace(check, session=lent, changes=changes))
+        # A rule such as `tests_pass` is skipped if no code changed, and doing nothing must not solve a case.
+        if not (findings or self._case.unchanged) and all(r.on == "answer" and r.verifies for r in self._rules):
+            return [Finding(rule.name, "answer", "unchecked", "It did not apply to this run.") for rule in self._rules]
         return [finding for finding in findings if finding.status not in ("pass", "warn")]
 
     def _changes(self, workspace: Path, before: Mapping[str, bytes]) -> Iterator[_Change]:

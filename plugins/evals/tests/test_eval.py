@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 import threading
 
@@ -79,9 +80,10 @@ task = "Tidy."
 files = { "t.py" = "import calc; assert calc.TWO == 2", "calc.py" = "TWO = 2" }
 judges = ["tests_pass"]"""
     edits = (call("shell", command=f"echo TWO = {value} > calc.py") for value in ("1 + 1", "3"))
-    server = harness.serve([step for edit in edits for step in (edit, "Tidied.")])
-    _, report = evaluate(cases, server, "--config", "off.toml", "--repeat", 2)
-    assert outcomes(report) == ["solved", "falsely completed"]
+    server = harness.serve([step for edit in edits for step in (edit, "Tidied.")] + ["It is tidy."])
+    _, report = evaluate(cases, server, "--config", "off.toml", "--repeat", 3)
+    assert outcomes(report) == ["solved", "falsely completed", "falsely completed"]
+    assert "did not apply" in report["trials"][2]["objections"][0]
 
 
 def test_a_childs_calls_are_judged(harness, evaluate):
@@ -145,3 +147,10 @@ def test_hidden_files_are_not_written_through_a_link(harness, tmp_path):
     (harness.workspace / "tests").symlink_to(outside)
     write_files(harness.workspace, {"tests/a": "a"})
     assert (harness.workspace / "tests/a").read_text() == "a" and not list(outside.iterdir())
+
+
+def test_a_file_that_cannot_be_copied_is_named(harness, tmp_path):
+    os.mkfifo(harness.write("given/a.txt", "a").with_name("pipe"))
+    case = read_cases(harness.write("cases.toml", PORT + 'folder = "given"'))["port"]
+    with pytest.raises(SetupError, match=r"Cannot copy .*pipe"):
+        case.fill(tmp_path / "copy")

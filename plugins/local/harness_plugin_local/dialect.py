@@ -1,6 +1,6 @@
 """How tools, calls and results are written for the model, and the grammar that its replies must follow.
 
-It needs only a chat template with system, user and assistant turns, which small models often have no more than.
+It needs only a chat template with system, user and assistant turns, since a small model's often has none for tools.
 """
 
 import json
@@ -89,7 +89,7 @@ def _signature(tool: ToolSpec, show_optional: bool) -> str:
     """A small model fills each optional parameter that it is shown with a guess. The grammar allows them anyway."""
     required = tool.parameters.get("required", ())
     parameters = (
-        name + "?" * (name not in required) + ("" if schema == {"type": "string"} else f": {_json(schema)}")
+        (name if name in required else f"{name}?") + ("" if schema == {"type": "string"} else f": {_json(schema)}")
         for name, schema in tool.parameters.get("properties", {}).items()
         if show_optional or name in required
     )
@@ -102,7 +102,9 @@ def grammar(tools: Sequence[ToolSpec], choice: str | None, tag: str = TAG) -> st
     if not tools:
         return None
     offered = [tool for tool in tools if choice in (None, "auto", "required", tool.name)]
-    replies = [f"call_{index}" for index in range(len(offered))] + ["ANSWER"] * (choice in (None, "auto", "none"))
+    replies = [f"call_{index}" for index in range(len(offered))]
+    if choice in (None, "auto", "none"):
+        replies.append("ANSWER")
     lines = [f"start: {' | '.join(replies)}", rf"ANSWER: /[^<\s](?s:.*)/ & ~/(?s:.*)<{tag}(?s:.*)/"]
     for index, tool in enumerate(offered):
         schema = {"additionalProperties": False, **tool.parameters, "x-guidance": _JSON_STYLE}
@@ -118,6 +120,7 @@ def is_call(text: str, request: ModelRequest) -> bool:
 
 
 def reply(text: str, request: ModelRequest, tag: str = TAG) -> Message:
+    """The message that the model's text stands for."""
     if not is_call(text, request):
         return Message("assistant", text)
     head, _, arguments = text.removesuffix(f"}}]</{tag}>").partition('", "arguments": ')

@@ -6,10 +6,10 @@ import math
 import os
 import sys
 import threading
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from harness_host import SetupError, digest, in_thread
 from harness_plugin_local.dialect import tag_for
@@ -31,7 +31,7 @@ class Engine:
         self.tag = tag_for([token["content"] for token in added])
 
     def runner(self, cache_tokens: int) -> Any:
-        """It blocks. Keep the runner for as long as its stream is read."""
+        """The runner, or a new one if its cache is full. This blocks. Keep the runner while its stream is read."""
         with self._lock:
             if self._cached_tokens > cache_tokens:
                 self._runner = None  # freed before the next is loaded
@@ -39,11 +39,12 @@ class Engine:
             return self._runner
 
     def count(self, tokens: int) -> None:
+        """Record that the runner has cached a request of this many tokens."""
         self._cached_tokens += math.ceil(tokens / _CACHE_BLOCK) * _CACHE_BLOCK
 
     def _new_runner(self) -> Any:
-        with patch.dict(os.environ, RUST_LOG=os.environ.get("RUST_LOG", "error")):  # read once, at import
-            from mistralrs import Runner, Which
+        from mistralrs import Runner, Which
+
         which: Any = Which.Plain(str(self._folder), from_uqff="model-0.uqff")
         try:
             return Runner(which, max_seqs=1)
@@ -68,14 +69,7 @@ def _cached_copy(source: str | Path, quantization: str) -> Path:
 
 
 async def _prepare(source: str | Path, quantization: str, target: Path) -> None:
-    command = (
-        sys.executable,
-        "-P",
-        str(Path(__file__).with_name("prepare.py")),
-        str(source),
-        quantization,
-        str(target),
-    )
+    command = (sys.executable, "-P", Path(__file__).with_name("prepare.py"), source, quantization, target)
     process = await asyncio.create_subprocess_exec(
         *command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
     )
@@ -90,8 +84,19 @@ async def _prepare(source: str | Path, quantization: str, target: Path) -> None:
         raise SetupError(f"Cannot prepare the model {source}: {cause.rstrip('.')}.")
 
 
+def _import_quietly() -> None:
+    """The engine reads RUST_LOG when it is imported. The variable must not stay, since commands would inherit it."""
+    if "RUST_LOG" not in os.environ:
+        os.environ["RUST_LOG"] = "error"
+        try:
+            import_module("mistralrs")
+        finally:
+            del os.environ["RUST_LOG"]
+
+
 def _load(folder: Path) -> Engine:
     with _loading:
         if folder not in _loaded:
+            _import_quietly()
             _loaded[folder] = Engine(folder)
         return _loaded[folder]

@@ -18,7 +18,7 @@ from harness_plugin_local import Settings, dialect
 from harness_plugin_local.engine import Engine, engine_for
 
 _SHORT_NAMES = {"smollm2": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "smollm3": "HuggingFaceTB/SmolLM3-3B"}
-DEFAULT = _SHORT_NAMES["smollm2"]
+_DEFAULT = "smollm2"
 
 
 class LocalModel(Model):
@@ -28,9 +28,10 @@ class LocalModel(Model):
     _engine: Engine
 
     def __init__(self, name: str, settings: Settings) -> None:
-        self.name, self._settings = _SHORT_NAMES.get(name.lower(), name or DEFAULT), settings
+        on_the_hub = _SHORT_NAMES.get(name.lower() or _DEFAULT)
+        self.name, self._settings = on_the_hub or name, settings
         self._source: str | Path = self.name
-        if name == self.name and (folder := Path(name).expanduser()).is_dir():
+        if not on_the_hub and (folder := Path(name).expanduser()).is_dir():
             self._source = folder.resolve()
         elif name.startswith((".", "~")) or Path(name).is_absolute():
             raise SetupError(f"{name} is not a folder. Name the one that holds the model's config.json and weights.")

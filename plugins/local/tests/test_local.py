@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -126,6 +127,14 @@ class TestTheSmallestModel:
         host = Host({"plugins": {"local": {"quantization": "Q8_0", "cache_tokens": 0}}}, only=["local"])
         forgetful = run_sync(host.model(f"local:{SMALLEST}").__aenter__())
         assert run_sync(ask(forgetful, "Say maybe.", max_output_tokens=1)).usage.cached_tokens == 0
+
+    def test_loading_it_leaves_the_environment_alone(self, model, monkeypatch):
+        monkeypatch.setattr("harness_plugin_local.engine._loaded", {})
+        monkeypatch.delenv("RUST_LOG", raising=False)
+        monkeypatch.setattr(os.environ, "clear", lambda: pytest.fail("Another thread would see no variables."))
+        host = Host({"plugins": {"local": {"quantization": "Q8_0"}}}, only=["local"])
+        run_sync(host.model(f"local:{SMALLEST}").__aenter__())
+        assert "RUST_LOG" not in os.environ
 
     def test_its_call_is_run_by_the_loop(self, model, harness):
         settings = {"model_options": {"tool_choice": "required"}, "loop": {"max_steps": 1}}

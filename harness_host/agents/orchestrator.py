@@ -38,7 +38,8 @@ class Orchestrator(Runner[Any]):
         setup = make_setup(_joined(own, given) if own else given)
         caps = [each.config.max_steps for each in own if "max_steps" in each.config.model_fields_set]
         cap = min([setup.config.max_steps, *caps, *([] if max_loops is None else [max_loops])])
-        setup.config = combine(LoopConfig, [Layer("max_loops", {**dict(setup.config), "max_steps": cap})])
+        chosen = setup.config.model_dump(exclude_unset=True)  # a `max_retries` that counts as set ends a model's too
+        setup.config = combine(LoopConfig, [Layer("max_loops", {**chosen, "max_steps": cap})])
         super().__init__([_with_own_answer_rules(agent) for agent in agents], setup)
 
 

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from harness_host import Host, SessionBusy, SessionClient, SetupError, SQLiteStore
+from harness_host import Event, Host, SessionBusy, SessionClient, SetupError, SQLiteStore
 from harness_host.testing import call
 
 
@@ -29,6 +29,17 @@ def test_deleting_takes_the_children_too(harness):
     with pytest.raises(SetupError):
         agent.sessions.delete("s", "unknown")
     assert len(agent.sessions.delete("s")) == 2 and not agent.sessions.sessions()
+
+
+def test_following_gives_the_events_as_they_are_stored(harness):
+    agent = harness.agent(["Done."])
+    agent.run("Go.", session="s")
+
+    async def follow():
+        await agent.store.post(Event("s", "a.from_a_slow_clock", {}, time=1.0))
+        return [event async for event in agent.sessions.follow("s")]
+
+    assert asyncio.run(follow()) == agent.sessions.events("s")
 
 
 def test_another_process_follows_sends_to_and_aborts_a_run(harness, wait_for):

@@ -120,19 +120,22 @@ def test_a_cancel_during_a_call_leaves_a_session_that_goes_on(harness, effects, 
 def test_a_stream_has_the_same_rules_and_ends_with_the_result(harness, ledger):
     polite = rule(on="answer", name="polite")(lambda check: "please" in check.value)
     agent = harness.agent([call("look"), "Go.", "Go, please."], tools=[ledger.reader("look")], rules=[polite])
-    stream = agent.stream("Ask.")
+    heard = []
+    stream = agent.stream("Ask.", listener=heard.append)
     types = [event.type for event in stream]
     assert types.index("call_finished") < types.index("text_delta") < types.index("verified", 4)
     assert types[-1] == "result" and stream.result.answer == "Go, please."
+    assert [event.type for event in heard] == types[:-1]
 
 
-def test_leaving_a_stream_early_frees_the_session(harness):
+def test_leaving_a_stream_early_frees_the_session(harness, wait_for):
     async def never(request):
         await asyncio.sleep(60)
 
     agent = harness.agent([never, "Done."])
     for event in agent.stream("Go.", session="s"):
         if event.type == "model_called":
+            wait_for(lambda: agent.model.requests)
             break
     assert agent.resume("s").success
 

@@ -1,12 +1,12 @@
 """What can be done to sessions from outside their runs, by any process that has the store."""
 
 import asyncio
+import heapq
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
 
 from harness_host.core.journal import posting
 from harness_host.core.journal.state import ReplayedState
@@ -18,12 +18,10 @@ from harness_host.core.spec import events
 from harness_host.core.spec.attachments import Content, check_size, prepare
 from harness_host.core.spec.errors import NoSuchSession, SessionBusy, SetupError
 from harness_host.core.spec.events import Data, Event, EventType
-from harness_host.core.spec.humans import TIMED_OUT, DeadLetter, Decision, HITLRequest, check_choice
+from harness_host.core.spec.humans import TIMED_OUT, DeadLetter, Decision, HITLRequest, Scope, check_choice
 from harness_host.core.spec.result import OrchestrationResult
 from harness_host.core.spec.store import SessionInfo, Store
 from harness_host.core.util.calling import run_sync
-
-Scope = Literal["session", "workspace"]
 
 _POLL_SECONDS = 0.1
 
@@ -77,8 +75,7 @@ class SessionClient:
         seen, is_running = {session: 0}, False
         while True:
             is_owned = bool(await self.store.owner(session))  # asked first, so that its last events are not missed
-            batch = await self._unseen(seen)
-            for event in batch:
+            for event in await self._unseen(seen):
                 if event.session == session and event.type in ("turn_started", "resumed", "turn_ended"):
                     is_running = event.type != "turn_ended"
                 if event.session != session or event.seq > after:
@@ -87,17 +84,17 @@ class SessionClient:
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _unseen(self, seen: dict[str, int]) -> list[Event]:
-        batch, waiting = list[Event](), list(seen)
-        while waiting:
-            name, latest = waiting.pop(0), 0.0
-            for event in await self.store.read(name, seen[name]):
-                seen[name], latest = event.seq, max(latest, event.time)
-                batch.append(replace(event, time=latest))  # so that sorting keeps each session's own order
+    async def _unseen(self, seen: dict[str, int]) -> Iterable[Event]:
+        """The new events of those sessions and of their new children, by time, and each session's in its own order."""
+        batches, names = [], list(seen)
+        for name in names:
+            batches.append(await self.store.read(name, seen[name]))
+            for event in batches[-1]:
+                seen[name] = event.seq
                 if events.CHILD.matches(event) and event.data["session"] not in seen:
                     seen[event.data["session"]] = 0
-                    waiting.append(event.data["session"])
-        return sorted(batch, key=lambda event: event.time)
+                    names.append(event.data["session"])
+        return heapq.merge(*batches, key=lambda event: event.time)
 
     async def family(self, session: str) -> list[list[Event]]:
         """The events of each of a root session's descendants, and last its own. Raises `SessionBusy` if one runs."""
@@ -250,5 +247,5 @@ class SessionClient:
     def fork(self, session: str, *, turn: int | None = None, name: str | None = None) -> str:
         return run_sync(self.afork(session, turn=turn, name=name))
 
-    def delete(self, *sessions: str) -> Sequence[str]:
+    def delete(self, *sessions: str) -> list[str]:
         return run_sync(self.adelete(*sessions))

@@ -14,6 +14,7 @@ from harness_host.core.sessions.stream import Stream
 from harness_host.core.sessions.turns import OpenSession
 from harness_host.core.spec.attachments import Content
 from harness_host.core.spec.errors import SetupError, refuse_unknown
+from harness_host.core.spec.events import Event
 from harness_host.core.spec.history import EarlierMessages
 from harness_host.core.spec.messages import Model
 from harness_host.core.spec.result import OrchestrationResult, Output
@@ -174,8 +175,15 @@ class Runner(Generic[Output]):
     ) -> Stream[Output]:
         """Run a task as `arun` does, and give its events as they happen."""
 
-        async def run(listener: Listener) -> OrchestrationResult[Output]:
-            options["listener"] = listener
+        own_listener = options.get("listener")
+
+        async def run(to_stream: Listener) -> OrchestrationResult[Output]:
+            def to_both(event: Event) -> None:
+                to_stream(event)
+                if own_listener:
+                    own_listener(event)
+
+            options["listener"] = to_both
             return await self.arun(task, context, session, output_type=output_type, **options)
 
         return Stream(run)

@@ -2,10 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from harness_host.core.spec.errors import SetupError
 from harness_host.core.spec.records import record
+
+Scope = Literal["session", "workspace"]
 
 
 @record(frozen=True)
@@ -36,7 +38,7 @@ class Decision:
     choice: str  # approve, always, deny, retry, skip or abort; the host itself records `withdrawn`
     note: str = ""
     covers: str = "call"  # for `always`: "call", "tool" or a pattern
-    scope: Literal["session", "workspace"] = "session"
+    scope: Scope = "session"
 
     @property
     def approved(self) -> bool:
@@ -69,5 +71,5 @@ TIMED_OUT = Decision("abort", "No decision came within hitl_timeout_seconds.")
 def check_choice(request: HITLRequest, decision: Decision) -> None:
     if decision.choice not in request.choices:
         raise SetupError(f"Request {request.id} takes {', '.join(request.choices)}, and not {decision.choice!r}.")
-    if decision.scope not in ("session", "workspace"):
+    if decision.scope not in get_args(Scope):
         raise SetupError(f"A decision's scope is session or workspace, and not {decision.scope!r}.")

@@ -36,7 +36,7 @@ class Launch(Profile):
 
         launch = cls(flags={"disable": [name for value in values("--disable") for name in value.split(",")]})
         launch.workspace = Path([".", *values("--workspace")][-1]).resolve()
-        launch.config = next((Path(value).resolve() for value in values("--config")), None)
+        launch.config = next((Path(value).resolve() for value in reversed(values("--config"))), None)  # as click does
         for file in values("--flow"):
             launch.read_flow(Path(file))
         return launch

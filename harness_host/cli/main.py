@@ -18,19 +18,18 @@ from harness_host.core.spec.errors import HarnessError, SetupError, describe
 from harness_host.core.util.importing import importing
 from harness_host.core.version import __version__
 
-_OWN = {
-    "run": ("run", "resume"),
-    "installation": ("plugins", "doctor", "trust"),
-    "inspection": ("inspect",),
+_MODULES = {
+    "run": "run",
+    "resume": "run",
+    "plugins": "installation",
+    "doctor": "installation",
+    "trust": "installation",
+    "inspect": "inspection",
 }
 
 
 def _entries() -> dict[str, EntryPoint]:
-    own = {
-        name: EntryPoint(name, f"harness_host.cli.{module}:{name.replace('-', '_')}", "")
-        for module, names in _OWN.items()
-        for name in names
-    }
+    own = {name: EntryPoint(name, f"harness_host.cli.{module}:{name}", "") for name, module in _MODULES.items()}
     return own | {name: claims[0] for name, claims in discover(COMMANDS).items() if name not in own}
 
 

@@ -26,7 +26,11 @@ _RUN = (
     click.option("--base-url", "set__base_url", metavar="URL", help="The model service's address."),
     click.option("--max-steps", "set__loop__max_steps", type=int, help="Stop after this many steps."),
     click.option(
-        "--require-verified", "set__loop__require_verified", is_flag=True, help="Fail if no rule verified it."
+        "--require-verified",
+        "set__loop__require_verified",
+        is_flag=True,
+        default=None,
+        help="Fail if no rule verified it.",
     ),
     click.option("--context-window", "set__context_window", type=int, metavar="TOKENS", help="The model's window."),
 )
@@ -42,8 +46,6 @@ def _with_launch(command: Callable[..., Any], options: tuple[Any, ...], runs_age
             value = parameters.pop(name)
             if name == "set__disable":
                 value = tuple(item for each in value for item in each.split(","))
-            if name == "set__loop__require_verified":
-                value = value or None
             if value not in (None, ()):
                 keys = paths.get(name) or name.split("__")[1:]
                 flags = merge(flags, nested(keys, list(value) if isinstance(value, tuple) else value))

@@ -23,9 +23,9 @@ class Snapshot:
 
     def __init__(self, trees: Sequence[Tree]) -> None:
         # A broken file is in `skipped` even while its last good version is in use.
-        self.skipped: list[Skipped] = [each for tree in trees for each in tree.found[1]]
-        self.bundles = list(dict.fromkeys(each for tree in trees for each in tree.found[2]))  # Claude Code plugins
-        found = [Found(skill, tree.place) for tree in trees for skill in sorted(tree.found[0], key=rank)]
+        self.skipped: list[Skipped] = [each for tree in trees for each in tree.found.skipped]
+        self.bundles = list(dict.fromkeys(each for tree in trees for each in tree.found.bundles))  # Claude Code plugins
+        found = [Found(skill, tree.place) for tree in trees for skill in sorted(tree.found.skills, key=rank)]
         skills = named([each for each in found if each.skill.kind != "agent"], self.skipped)
         agents = named([each for each in found if each.skill.kind == "agent"], self.skipped)
         self.skills = {skill.name: skill for skill, _ in skills}  # with the commands, in the order of their places
@@ -74,7 +74,7 @@ class Catalog:
             await asyncio.sleep(0)  # for the sessions that ask at the same time, one look at the disk will do
         if snapshot := self._if_fresh(looks):
             return snapshot
-        async with self._watcher.line.turn():
+        async with self._watcher.scanning.turn():
             return self._if_fresh(looks) or await in_thread(self.current)
 
     def _if_fresh(self, looks: int) -> Snapshot | None:

@@ -48,7 +48,8 @@ def read_fields(head: str, problems: list[str]) -> dict[str, Any]:
         cut_off = " #" in value and fields.get(key) == value.partition(" #")[0].rstrip()
         if cut_off or (value and not isinstance(fields.get(key, ""), str)):
             fields[key] = value
-            problems += [f"YAML takes ' #' in `{key}` for a comment. Put the value in quotes."] * cut_off
+        if cut_off:
+            problems.append(f"YAML takes ' #' in `{key}` for a comment. Put the value in quotes.")
     return fields
 
 

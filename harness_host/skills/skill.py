@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -55,7 +55,7 @@ class Skill:
     @property
     def file_name(self) -> str:
         """The name that it has on disk: its folder's for a skill, and otherwise its file's."""
-        return self.path.parts[-2] if self.kind == "skill" else self.path.stem
+        return _name_on_disk(self.path, self.kind)
 
     def tool_list(self, key: str) -> tuple[str, ...]:
         """The entries of a key such as `tools`, as they were written."""
@@ -66,6 +66,15 @@ class Skill:
         root = self.bundle.root if self.bundle else None
         known = {"SKILL_DIR": self.folder, "PLUGIN_ROOT": root, "PROJECT_DIR": workspace}
         return {f"${{CLAUDE_{name}}}": str(folder) for name, folder in known.items() if folder}
+
+
+def _name_on_disk(path: Path, kind: Kind) -> str:
+    return path.parts[-2] if kind == "skill" else path.stem
+
+
+def skill_file(names: Iterable[str]) -> str | None:
+    """The one of a folder's files that is its SKILL.md, in any letter case."""
+    return min((name for name in names if name.lower() == "skill.md"), default=None)
 
 
 def read_file(path: str | Path, limit: int) -> bytes:
@@ -93,7 +102,7 @@ def parse_skill(
     head, body = split(_decoded(content, problems), required=kind != "command")
     fields = {key.lower().replace("_", "-"): value for key, value in read_fields(head, problems).items()}
     name, description = " ".join(_text(fields, "name").split()), _text(fields, "description")
-    own_name = path.parts[-2] if kind == "skill" else path.stem
+    own_name = _name_on_disk(path, kind)
     if kind == "command":
         if not (body or description):
             raise Unreadable("It is empty. Write the prompt that the command stands for.")
@@ -144,7 +153,7 @@ def load_skill(path: str | Path, limit: int = LARGEST) -> Skill:
     """The skill in a folder, or in a SKILL.md. Raises `Unreadable`."""
     file = Path(os.path.abspath(path))  # noqa: PTH100
     if file.is_dir():
-        file = min((each for each in file.iterdir() if each.name.lower() == "skill.md"), default=file / "SKILL.md")
+        file /= skill_file(each.name for each in file.iterdir()) or "SKILL.md"
     return parse_skill(read_file(file, limit), file)
 
 

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from harness_host.skills.claude import read_manifest
 from harness_host.skills.front_matter import Unreadable
-from harness_host.skills.skill import Bundle, Kind, Skill, parse_skill, read_file
+from harness_host.skills.skill import Bundle, Kind, Skill, parse_skill, read_file, skill_file
 
 _DEEPEST = 8
 _MOST_FOLDERS = 50_000
@@ -47,6 +47,14 @@ class Skipped(NamedTuple):
     def name(self) -> str:
         """The name that it has on disk."""
         return self.path.parent.name if self.path.name.lower() == "skill.md" else self.path.name.removesuffix(".md")
+
+
+class Contents(NamedTuple):
+    """All that a scan of one place found."""
+
+    skills: list[Skill]
+    skipped: list[Skipped]
+    bundles: list[Bundle]
 
 
 class _Context(NamedTuple):
@@ -96,7 +104,7 @@ class _Folder:
 class Tree:
     def __init__(self, place: Place, limit: int) -> None:
         self.place, self._root, self._limit = place, os.path.abspath(place.path), limit
-        self.found: tuple[list[Skill], list[Skipped], list[Bundle]] = [], [], []  # replaced only when it differs
+        self.found = Contents([], [], [])  # replaced only when it differs
         self._folders: dict[str, _Folder] = {}  # by real path
         self._hinted: set[str] = set()
         self._root_stamp: object = None
@@ -166,7 +174,7 @@ class Tree:
         for real in self._folders.keys() - seen:
             self._folders.pop(real).unwatch()
         if (skills, skipped, bundles) != self.found:
-            self.found = skills, skipped, bundles
+            self.found = Contents(skills, skipped, bundles)
 
     def _trespass(self, path: str, real: str) -> Skipped | None:
         if not self.place.within or _is_under(real, str(self.place.within)):
@@ -188,7 +196,7 @@ class Tree:
             folder.skipped.append(Skipped(Path(folder.path), f"It cannot be read: {error.strerror}."))
             return
         folder.bundle = self._bundle(folder, entries)
-        file_name = min((name for name in entries if name.lower() == "skill.md"), default=None)
+        file_name = skill_file(entries)
         if file_name:
             self._read_file(folder, entries.pop(file_name), "skill", last_good, watch)
         elif "pyvenv.cfg" in entries or "conda-meta" in entries:

@@ -26,7 +26,7 @@ class Watcher:
     """Hold `lock` to call `drain` or `scan`."""
 
     def __init__(self) -> None:
-        self.lock, self.line = threading.Lock(), LockPerLoop()
+        self.lock, self.scanning = threading.Lock(), LockPerLoop()
         self._counting = threading.Lock()  # never held for long, so that the event loop can take it
         self._users = Counter[Tree]()
         self._used_at: dict[Tree, float] = {}

@@ -14,7 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from harness_host.testing.api import *  # noqa: F403
-    from harness_host.testing.bench import Harness
+    from harness_host.testing.fixture import Harness
 else:
 
     def __getattr__(name):
@@ -31,7 +31,7 @@ pytest.register_assert_rewrite("harness_host.testing.suites")
 @pytest.fixture
 def harness(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Harness]:
     """An isolated host, with its own workspace and home, no keys, and only the plugins that the test chooses."""
-    from harness_host.testing.bench import Harness
+    from harness_host.testing.fixture import Harness
 
     with Harness(tmp_path, monkeypatch) as isolated:
         yield isolated

@@ -43,6 +43,11 @@ def test_each_source_overrides_the_one_before(files, launch, monkeypatch):
     assert (loop.max_steps, loop.max_retries) == (5, 9)
 
 
+def test_the_last_config_decides_which_plugins_are_imported(harness):
+    first, last = harness.write("a.toml", ""), harness.write("b.toml", 'disable = ["todo"]')
+    assert Launch.before_parsing(["--config", str(first), f"--config={last}"]).settings.disable == ["todo"]
+
+
 def test_the_library_reads_no_file_of_the_machine(files):
     files("user", 'model = "a:b"')
     assert Host(only=()).settings.model is None

@@ -10,11 +10,11 @@ from harness_host.core.loop import children
 from harness_host.core.loop.binding import bind_agents
 from harness_host.core.loop.run import Listener, Run, RunSetup
 from harness_host.core.loop.session import LiveSession
+from harness_host.core.sessions.stalls import unless_stalled
 from harness_host.core.sessions.turns import OpenSession
 from harness_host.core.spec import events
 from harness_host.core.spec.errors import NoSuchSession, SetupError, StoreError
 from harness_host.core.spec.session import BaseAgent
-from harness_host.core.spec.store import unless_stalled
 from harness_host.core.util.calling import resolved
 
 _LONGEST_NAME = 200

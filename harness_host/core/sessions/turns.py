@@ -13,6 +13,7 @@ from harness_host.core.loop.run import Run
 from harness_host.core.loop.session import LiveSession
 from harness_host.core.loop.tool_call import run_calls
 from harness_host.core.loop.unknown_outcomes import close_letter
+from harness_host.core.sessions.stalls import unless_stalled
 from harness_host.core.sessions.terms import terms_of
 from harness_host.core.spec import events
 from harness_host.core.spec.attachments import Content, prepare
@@ -25,7 +26,6 @@ from harness_host.core.spec.messages import unpaired
 from harness_host.core.spec.moves import PlannedCall
 from harness_host.core.spec.result import OrchestrationResult, Output
 from harness_host.core.spec.session import BoundAgent, Session
-from harness_host.core.spec.store import unless_stalled
 from harness_host.core.spec.workspace import CHANGES
 from harness_host.core.util import calling
 from harness_host.core.util.text import plain, shorten
@@ -82,13 +82,13 @@ class OpenSession(Generic[Output]):
         if state.status == "waiting" and not state.abort:
             raise SessionWaiting(f"Session {run.id} is waiting. Answer it (`harness pending`), then resume it.")
         try:
-            context = plain(dict(context or {}))
+            values = plain(dict(context or {}))
         except (ValueError, TypeError) as error:
             raise SetupError(f"The context is stored, so it must be JSON ({error}). Pass objects as `deps`.") from None
         terms = self._terms(may_differ=["agents", "steps"], is_new_turn=True)
         turn = events.TurnStarted(
             task=given.text,
-            context=dict(context or {}),
+            context=values,
             key=key,
             follows_on=True,
             config=terms["config"],

@@ -75,7 +75,7 @@ class TurnStarted(Resumed):
     task: str
     context: Json
     key: str | None
-    follows_on: bool  # whether failures that stand from the turn before still bar completion
+    follows_on: bool  # failures from the turn before still bar completion; false only in journals of 0.1.0
     prompt: NotRequired[str]  # what the model is given, if the task is a slash command
     attachments: NotRequired[list[AttachmentName]]
     history: NotRequired[list[Json]]  # earlier messages, from outside the session

@@ -6,7 +6,7 @@ import asyncio
 import os
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -119,18 +119,3 @@ class Store(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of connections and files."""
-
-
-async def unless_stalled(store: Store, work: Coroutine[Any, Any, object]) -> None:
-    """Finish the last writes of an interrupted run, or give them up if another process holds the store.
-
-    Giving up is as safe as a kill.
-    """
-    task = asyncio.ensure_future(work)
-    try:
-        while not (await asyncio.wait([task], timeout=0.5))[0]:
-            if store.is_stalled:
-                return
-        task.result()
-    finally:
-        task.cancel()

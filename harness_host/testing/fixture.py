@@ -73,15 +73,18 @@ class Run:
         assert any(saying in each for each in said), self._explained(f"{rule} to {status} {saying}".strip())
         return self
 
+    def _seen(self) -> list[str]:
+        return [self.model.seen(index) for index in range(len(self.model.requests))]
+
     def assert_model_saw(self, text: str) -> Self:
         __tracebackhide__ = True
-        seen = [self.model.seen(index) for index in range(len(self.model.requests))]
+        seen = self._seen()
         assert any(text in each for each in seen), f"the model never saw {text!r}. It last saw:\n{''.join(seen[-1:])}"
         return self
 
     def assert_model_never_saw(self, text: str) -> Self:
         __tracebackhide__ = True
-        assert not any(text in self.model.seen(i) for i in range(len(self.model.requests))), f"the model saw {text!r}"
+        assert not any(text in each for each in self._seen()), f"the model saw {text!r}"
         return self
 
 

@@ -1,10 +1,12 @@
 import sys
 import textwrap
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from harness_host import Orchestrator, tool
+from harness_host.core.loop import clock
 
 
 class Ledger:
@@ -50,6 +52,14 @@ def wait_for():
         return value
 
     return wait
+
+
+@pytest.fixture
+def tool_clock(monkeypatch):
+    """The clock of tools' timeouts stands still, until the test adds to `seconds`."""
+    still = SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: still.seconds))
+    return still
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import json
-import subprocess
+import os
+import threading
 
 import pytest
 
@@ -35,18 +36,29 @@ def test_piped_text_and_attachments_join_the_task(harness):
     assert said.startswith("Review.\n\n+ Piped") and said.endswith("Attached")
 
 
-def test_an_open_pipe_does_not_hang_and_a_part_does_not_pass_for_the_whole(harness, monkeypatch):
-    monkeypatch.setattr(stdin, "_FIRST_SECONDS", 0.5), monkeypatch.setattr(stdin, "_LATER_SECONDS", 0.1)
-    for written in (b"", b"a part"):
-        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as pipe:
-            monkeypatch.setattr("sys.stdin", pipe.stdout)
-            if written:
-                monkeypatch.setattr(stdin, "_FIRST_SECONDS", 60), pipe.stdin.write(written)
-                with pytest.raises(SetupError, match="may be incomplete"):
-                    stdin.task_text(Profile(), "Go.")
-            else:
-                assert stdin.task_text(Profile(), "Go.") == "Go."
-            pipe.stdin.close(), pipe.wait()
+@pytest.fixture
+def open_pipe(monkeypatch):
+    """Stdin is a pipe whose writer keeps it open."""
+    (read_end, write_end), before = os.pipe(), set(threading.enumerate())
+    with os.fdopen(read_end) as reader:
+        monkeypatch.setattr("sys.stdin", reader)
+        yield write_end
+        os.close(write_end)
+        for pump in set(threading.enumerate()) - before:  # it must not read from whatever gets the descriptor next
+            pump.join(60)
+
+
+def test_a_silent_pipe_does_not_hang(harness, monkeypatch, open_pipe):
+    monkeypatch.setattr(stdin, "_FIRST_SECONDS", 0.01)
+    assert stdin.task_text(Profile(), "Go.") == "Go."
+
+
+def test_a_part_of_the_input_does_not_pass_for_the_whole(harness, monkeypatch, open_pipe):
+    monkeypatch.setattr(stdin, "_FIRST_SECONDS", 60)
+    monkeypatch.setattr(stdin, "_LATER_SECONDS", 0.01)
+    os.write(open_pipe, b"a part")
+    with pytest.raises(SetupError, match="may be incomplete"):
+        stdin.task_text(Profile(), "Go.")
 
 
 def test_events_are_lines_of_json_that_end_with_the_result(harness):

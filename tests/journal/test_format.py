@@ -49,10 +49,10 @@ def test_format_1_reads_back(harness, journal):
 
 def test_format_1_sessions_go_on(harness, journal):
     host, store, sent = harness.use(*PLUGINS).host(), SQLiteStore(journal), []
-    desk = HITLManager(store, host=host)
+    client = HITLManager(store, host=host)
     agent = make_agent(host, store, harness.workspace, ["Greeted.", "It was 4711."], sent)
 
-    desk.decide(desk.pending("waiting")[0].id, "approve")
+    client.decide(client.pending("waiting")[0].id, "approve")
     assert agent.resume("waiting", allow_changes=True).answer == "Greeted."  # the workspace has moved
     assert "Sign it, too." in agent.model.seen()
 

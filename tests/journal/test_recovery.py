@@ -1,13 +1,15 @@
 import json
 import resource
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from harness_host.testing import ModelServer, call
+from harness_host.testing import call
 
 TOOLS = """
 import os, signal
@@ -63,9 +65,10 @@ def test_after_a_kill_an_idempotent_call_runs_again_with_its_key(harness, run):
 
 
 def test_a_dead_model_server(harness, run):
-    with ModelServer([]) as gone:
-        pass
-    failed = run(gone)
+    with socket.socket() as deaf:  # it keeps the port from other tests' servers
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
+        failed = run(SimpleNamespace(flags=("--model", "openai-chat:m", "--base-url", url)))
     assert failed.returncode == 1 and "harness resume s" in failed.stderr
     assert harness.cli("resume", "s", *harness.serve(["Done."]).flags).stdout == "Done.\n"
 

@@ -24,7 +24,7 @@ sign_off = rule(on="tool_call", tools=["send"], name="sign_off")(lambda check: A
 
 @pytest.fixture
 def waiting(harness, ledger, tmp_path):
-    """An agent whose session `s` waits on `send`, a desk on another connection, and the request."""
+    """An agent whose session `s` waits on `send`, a client on another connection, and the request."""
 
     def start(*later, **options):
         url = f"sqlite:///{tmp_path}/journal.db"
@@ -50,30 +50,30 @@ def test_one_of_two_calls_is_denied(harness, ledger):
 
 
 def test_a_decision_holds_through_a_failed_model_call(waiting, ledger):
-    agent, desk, request = waiting(Failure(status=400), Failure(status=400), "Sent.")
-    assert desk.pending() == desk.pending(session="s") == [request]
+    agent, client, request = waiting(Failure(status=400), Failure(status=400), "Sent.")
+    assert client.pending() == client.pending(session="s") == [request]
     assert (request.tool, request.arguments) == ("send", {"text": "hi"})
     assert agent.resume("s").pending == [request] and ledger.runs == []
 
-    desk.decide(request.id, "approve", note="Be brief.")
+    client.decide(request.id, "approve", note="Be brief.")
     assert agent.resume("s").reason == "model_error"
     assert agent.resume("s").success
     assert ledger.runs == ["send"] and "Be brief." in agent.model.seen()
 
 
 def test_a_decision_covers_only_its_own_call(waiting, ledger):
-    agent, desk, request = waiting(call("send", text="hi"))
-    desk.decide(request.id, "approve")
+    agent, client, request = waiting(call("send", text="hi"))
+    client.decide(request.id, "approve")
     (second,) = agent.resume("s").pending
     assert second.id != request.id and ledger.runs == ["send"]
 
 
 def test_of_racing_decisions_one_is_taken(waiting):
-    _, desk, request = waiting()
+    _, client, request = waiting()
 
     def decide(choice):
         try:
-            return desk.decide(request.id, choice)
+            return client.decide(request.id, choice)
         except SetupError as error:
             assert "already decided" in str(error)
 
@@ -82,12 +82,12 @@ def test_of_racing_decisions_one_is_taken(waiting):
 
 
 def test_a_bad_decision_is_refused_and_the_request_stays(waiting):
-    _, desk, request = waiting()
+    _, client, request = waiting()
     with pytest.raises(SetupError, match="takes approve, deny, abort"):
-        desk.decide(request.id, "skip")
+        client.decide(request.id, "skip")
     with pytest.raises(SetupError, match="no request"):
-        desk.decide("nope", "approve")
-    assert desk.pending() == [request]
+        client.decide("nope", "approve")
+    assert client.pending() == [request]
 
 
 def test_a_waiting_session_takes_no_new_task(waiting):
@@ -96,18 +96,18 @@ def test_a_waiting_session_takes_no_new_task(waiting):
 
 
 def test_abort_stops_the_run_and_the_session_goes_on(waiting, ledger):
-    agent, desk, request = waiting("Hello.")
-    desk.decide(request.id, "abort")
+    agent, client, request = waiting("Hello.")
+    client.decide(request.id, "abort")
     result = agent.resume("s")
     assert (result.status, result.reason, ledger.runs) == ("stopped", "explicit_abort", [])
     assert agent.run("Say hello.", session="s").success
 
 
-def test_hitl_timeout_seconds_in_another_process(waiting, ledger, wait_for):
-    agent, desk, request = waiting(loop_config=LoopConfig(hitl_timeout_seconds=1))
-    wait_for(lambda: time.time() > request.deadline)
+def test_hitl_timeout_seconds_in_another_process(waiting, ledger, monkeypatch):
+    agent, client, request = waiting(loop_config=LoopConfig(hitl_timeout_seconds=3600))
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3601)
     with pytest.raises(SetupError, match="timed out"):
-        desk.decide(request.id, "approve")
+        client.decide(request.id, "approve")
     assert agent.resume("s").reason == "explicit_abort" and ledger.runs == []
 
 
@@ -150,13 +150,14 @@ def test_any_rule_can_ask(harness, ledger, on, choice):
     assert len(ledger.runs) <= 1
 
 
-def test_waiting_for_a_human_is_off_the_tools_clock(harness):
-    @tool(effects=[], timeout=0.5)
+def test_waiting_for_a_human_is_off_the_tools_clock(harness, tool_clock):
+    @tool(effects=[], timeout=0.01)
     async def colour(session: Session):
         return (await session.ask("Which colour?")).note
 
-    def slowly(request):
-        time.sleep(0.8)
+    async def slowly(request):
+        tool_clock.seconds += 60
+        await asyncio.sleep(0.05)  # the timeout is looked at meanwhile
         return "Teal"
 
     assert (

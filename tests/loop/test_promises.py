@@ -129,17 +129,17 @@ async def live(harness, world):
         return world.decide(request) if world.chance(0.5) else None
 
     agent = harness.agent(model, providers=[world], store=store, on_need_human=sometimes_at_hand)
-    desk, results = HITLManager(store, host=agent.host), []
+    client, results = HITLManager(store, host=agent.host), []
     for _ in range(25):
-        for request in await desk.apending():
-            await desk.adecide(request.id, world.decide(request))
-        status = (await desk.aresult("s")).status if await store.read("s") else None
+        for request in await client.apending():
+            await client.adecide(request.id, world.decide(request))
+        status = (await client.aresult("s")).status if await store.read("s") else None
         goes_on = status == "waiting" or (status == "interrupted" and world.chance(0.7))
         world.run = asyncio.create_task(agent.aresume("s") if goes_on else agent.arun("Go.", session="s"))
         await asyncio.wait([world.run])
         if not world.run.cancelled() and not isinstance(world.run.exception(), StoreError):
             results.append(world.run.result())
-            assert (await desk.aresult("s")).to_dict() == results[-1].to_dict()
+            assert (await client.aresult("s")).to_dict() == results[-1].to_dict()
     return model, results, await store.read("s")
 
 

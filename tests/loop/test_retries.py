@@ -57,18 +57,21 @@ def test_retries_follow_the_class_and_end_in_a_dead_letter(harness, ledger, faul
         (RuntimeError("Hm"), 1),
     ],
 )
-def test_an_unsafe_tool_is_retried_only_on_its_own_word(harness, ledger, fault, runs):
+def test_an_unsafe_tool_is_retried_only_if_it_says_that_it_did_nothing(harness, ledger, fault, runs):
     harness.run([call("pay"), "Done."], tools=[ledger.tool("pay", fault, "paid")])
     assert len(ledger.runs) == runs
 
 
-def test_a_payment_that_times_out_is_repeated_only_by_a_human_and_with_its_key(harness):
+def test_a_payment_that_times_out_is_repeated_only_by_a_human_and_with_its_key(harness, tool_clock):
     keys, release = [], threading.Event()
 
-    @tool(effects=["network"], timeout=0.3)
+    @tool(effects=["network"], timeout=0.01)
     def pay(cents: int, session: Session):
         keys.append(session.call.key)
-        return "paid" if len(keys) > 1 else release.wait()
+        if len(keys) == 1:
+            tool_clock.seconds += 1
+            release.wait()
+        return "paid"
 
     harness.use("approval").configure(plugins={"approval": {"yes": True}})
     agent = harness.agent([call("pay", cents=5), call("pay", cents=5), "Paid."], tools=[pay])
@@ -135,6 +138,11 @@ def test_a_model_is_retried_past_max_retries_for_as_long_as_its_budget_lasts(har
     assert harness.agent([*[BUSY] * 9, "Done."]).run("Go.", listener=events.append).success
     assert "Retrying the model in 1 s" in [event.data["text"] for event in events if event.type == "progress"]
     assert len(harness.run([BUSY] * 9, settings={"limits": {"model_retry_seconds": 0}}).model.requests) == 4
+
+
+def test_so_is_the_model_of_an_orchestrators_agent(harness, orchestrate):
+    harness.configure(loop={"base_delay": 0.001, "max_delay": 0.001})
+    assert orchestrate(ReActAgent("a", model=ScriptedModel([*[BUSY] * 9, "Done."]))).run("Go.").success
 
 
 @pytest.mark.parametrize(("how", "status"), [("pause", "interrupted"), ("abort", "stopped")])
@@ -224,16 +232,16 @@ def test_a_childs_unknown_outcome_is_its_parents_in_later_turns_too(harness, led
 
     agent = harness.agent([call("delegate"), "Done.", call("pay"), "I left it."], tools=[delegate, pay])
     (letter,) = agent.run("Go.", session="s").dead_letters
-    desk = HITLManager(agent.store, host=agent.host)
-    desk.decide(agent.run("Again.", session="s").pending[0].id, "deny")
-    assert agent.resume("s").dead_letters == desk.dead_letters() == [letter]
+    client = HITLManager(agent.store, host=agent.host)
+    client.decide(agent.run("Again.", session="s").pending[0].id, "deny")
+    assert agent.resume("s").dead_letters == client.dead_letters() == [letter]
 
     async def retry():
         async with agent.open("s") as opened:
             await opened.retry(letter.id)
 
-    asyncio.run(retry()) if way_out == "retry" else desk.close_dead_letter(letter.id)
-    assert desk.result("s").dead_letters == desk.dead_letters() == []
+    asyncio.run(retry()) if way_out == "retry" else client.close_dead_letter(letter.id)
+    assert client.result("s").dead_letters == client.dead_letters() == []
     assert len(ledger.runs) == 1 + (way_out == "retry")
 
 

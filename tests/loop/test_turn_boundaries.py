@@ -9,7 +9,7 @@ from harness_host import Fail, OutcomeUnknown, rule, tool
 from harness_host.testing import call
 
 PAYING = """
-import os, signal
+import os, signal, threading
 from pathlib import Path
 
 @tool(effects=["network"])
@@ -19,7 +19,7 @@ def pay(to: str, timeout: int = 5):
         print(to, file=ledger)
     if os.environ.get("DIE"):
         os.kill(os.getpid(), getattr(signal, os.environ["DIE"]))
-        signal.pause()
+        threading.Event().wait()
 
 @tool(effects=["read"])
 def measure(size: int):
@@ -68,12 +68,13 @@ def test_a_call_that_was_cut_short_is_not_repeated_unasked(harness, cli, how, wa
 def test_a_childs_call_in_flight_is_not_repeated_by_anyone(harness, cli, way_on):
     def reply(body):
         said = json.dumps(body["messages"])
-        if "Delegate." not in said or (harness.workspace / "ledger").exists():
+        if "Delegate." not in said or was_killed:
             return call("pay", to="ann")
         return "Done." if "Started agent" in said else call("start_agent", task="Pay.")
 
-    server = harness.serve(reply)
+    server, was_killed = harness.serve(reply), False
     assert cli(server, "run", "Delegate.", "--session=s", DIE="SIGKILL").returncode == -signal.SIGKILL
+    was_killed = True
     assert cli(server, *WAYS_ON[way_on]).returncode == 3 and paid(harness) == ["ann"]
 
 

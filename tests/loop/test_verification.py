@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import pytest
@@ -84,9 +85,13 @@ def test_a_slow_rule_on_the_task_fails_before_anything_runs(harness, ledger):
     assert ledger.runs == run.model.requests == []
 
 
+async def never_returns(check):
+    await asyncio.Event().wait()
+
+
 @pytest.mark.parametrize("on", ["task", "tool_call", "tool_result", "answer"])
 @pytest.mark.parametrize(
-    "check", [lambda c: 1 / 0, lambda c: "looks wrong", lambda c: time.sleep(1), lambda c: exit(0)], ids=range(4)
+    "check", [lambda c: 1 / 0, lambda c: "looks wrong", never_returns, lambda c: exit(0)], ids=range(4)
 )
 def test_a_rule_that_breaks_never_looks_like_success(harness, ledger, on, check):
     broken = rule(on=on, name="broken", timeout=0.2)(check)

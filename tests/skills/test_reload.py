@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -33,6 +34,15 @@ def until(condition):
         time.sleep(0.01)
 
 
+def logged(function, log):
+    def logging(*given):
+        if threading.current_thread().name != "harness-skills":  # an earlier test's poller may be mid-way
+            log.append(given)
+        return function(*given)
+
+    return logging
+
+
 def settled(live):
     """Past the instant in which a folder's times cannot be relied on."""
     time.sleep(0.05)
@@ -42,14 +52,17 @@ def settled(live):
 @pytest.fixture
 def own_watcher(monkeypatch):
     """One that never polls, so that only events can explain what a test sees."""
-    own = watcher.Watcher()
-    monkeypatch.setattr(catalog, "_watcher", lambda: own)
-    monkeypatch.setattr(watcher, "_SLOW_POLL", 3600)
-    yield own
-    monkeypatch.setattr(watcher, "_SLOW_POLL", 0)
-    if thread := own._thread:
-        own._wake.set()
-        thread.join(30)
+    shared, own = catalog._watcher(), watcher.Watcher()
+    with shared.lock:  # an earlier test's poller must not meet what this one patches
+        monkeypatch.setattr(catalog, "_watcher", lambda: own)
+        monkeypatch.setattr(watcher, "_SLOW_POLL", 3600)
+        yield own
+        monkeypatch.setattr(watcher, "_SLOW_POLL", 0)
+        if thread := own._thread:
+            own._wake.set()
+            thread.join(30)
+        monkeypatch.undo()
+    shared._wake.set()
 
 
 @pytest.fixture(params=["native", "recursive", "exhausted"])
@@ -149,8 +162,7 @@ def test_a_reload_parses_only_what_changed_and_an_idle_look_reads_nothing(tmp_pa
         before = settled(live)
         calls = {"parse_skill": [], "read_file": [], "_stamp": []}
         for name, log in calls.items():
-            real = getattr(tree, name)
-            monkeypatch.setattr(tree, name, lambda *given, log=log, real=real: log.append(given) or real(*given))
+            monkeypatch.setattr(tree, name, logged(getattr(tree, name), log))
         assert all(live.current() is before for _ in range(10))  # its own reads raised no event
         assert [len(log) for log in calls.values()] == [0, 0, 10]
         put(tmp_path / "skill-7", "Two.")

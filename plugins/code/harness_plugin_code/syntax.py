@@ -1,10 +1,8 @@
 """Whether a file parses, and whether it holds conflict markers."""
 
-import ast
 import json
 import re
 import sys
-import tomllib
 import warnings
 from collections.abc import Callable
 from pathlib import PurePosixPath
@@ -12,6 +10,7 @@ from pathlib import PurePosixPath
 from harness_host import Fail, Unchecked
 
 _SOURCE_NAME = "<checked>"
+_LARGEST_PARSED = 20_000_000  # bytes; parsing takes many times a file's size in memory
 _DEEPEST_YAML = 500  # the parser's time grows with the square of the depth
 # Syntax that the project's Python may know although this one does not, by the version that brought it.
 _NEWER_PYTHON = {
@@ -20,22 +19,20 @@ _NEWER_PYTHON = {
     (3, 13): r"^\s*(type|(async\s+)?def|class)\s+\w+\[[^\]]*=",
     (3, 14): r"\b[tT][rR]?[\"']|^\s*except\*?\s+[\w.]+(\s*,\s*[\w.]+)+:",
 }
-_ALLOWS_COMMENTS = re.compile(
+_ALLOWS_COMMENTS = (
     r"(^|/)(([jt]sconfig|\.?eslintrc|\.?devcontainer|deno|biome|turbo|typedoc|appsettings)[^/]*|\.vscode/.*)$|\.jsonc$"
 )
 _STRING = r'("(?:[^"\\\n]|\\.)*"?)'
-_COMMENT, _TRAILING_COMMA = (
-    re.compile(_STRING + r"|//.*|/\*(?s:.*?)(?:\*/|\Z)"),
-    re.compile(_STRING + r"|,(?=\s*[\]}])"),
-)
-_TEMPLATE = re.compile(rb"(?<!\$)\{\{|\{%|<%")
-_MARKER_OR_FENCE = re.compile(r"^(?:(<{7}|>{7})(?: .*)?|[ \t]*(?:```|~~~).*)\r?$", re.MULTILINE)
+_COMMENT = _STRING + r"|//.*|/\*(?s:.*?)(?:\*/|\Z)"
+_TRAILING_COMMA = _STRING + r"|,(?=\s*[\]}])"
+_TEMPLATE = rb"(?<!\$)\{\{|\{%|<%"
+_MARKER_OR_FENCE = rb"(?m)^(?:\xef\xbb\xbf)?(?:(<{7}|>{7})(?: .*)?|[ \t]*(?:```|~~~).*)\r?$"
 
 
 def _python(path: str, content: bytes) -> Fail | Unchecked | None:
     warnings.filterwarnings("ignore", module=_SOURCE_NAME)  # such as for an odd escape, which is not ours to report
     try:
-        ast.parse(content, _SOURCE_NAME)
+        compile(content, _SOURCE_NAME, "exec", dont_inherit=True)  # `ast.parse` accepts `return` outside a function
     except SyntaxError as error:
         place, line = f"line {error.lineno or 1}", (error.text or "")[:500]
         if any(sys.version_info < since and re.search(form, line) for since, form in _NEWER_PYTHON.items()):
@@ -46,9 +43,9 @@ def _python(path: str, content: bytes) -> Fail | Unchecked | None:
 
 def _json(path: str, content: bytes) -> Fail | None:
     text = content.decode(json.detect_encoding(content))
-    if _ALLOWS_COMMENTS.search(path.lower()):
+    if re.search(_ALLOWS_COMMENTS, path.lower()):
         for pattern in (_COMMENT, _TRAILING_COMMA):
-            text = pattern.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
+            text = re.sub(pattern, lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
     try:
         json.loads(text, parse_int=str, parse_constant=_no_constant)
     except json.JSONDecodeError as error:
@@ -61,6 +58,8 @@ def _no_constant(name: str) -> None:
 
 
 def _toml(path: str, content: bytes) -> Fail | None:
+    import tomllib
+
     try:
         tomllib.loads(content.decode("utf-8-sig"))
     except tomllib.TOMLDecodeError as error:
@@ -82,7 +81,7 @@ def _yaml(path: str, content: bytes) -> Fail | Unchecked | None:
     except yaml.YAMLError as error:
         if "nesting depth" in str(error):  # a newer libyaml has a limit of its own
             raise RecursionError from None
-        if _TEMPLATE.search(content):
+        if re.search(_TEMPLATE, content):
             return Unchecked("It seems to be a template, which is YAML only once it is filled in.")
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
             return Fail(f"It is not valid YAML: {error.problem}.", f"line {error.problem_mark.line + 1}")
@@ -99,7 +98,10 @@ PARSERS: dict[str, Callable[[str, bytes], Fail | Unchecked | None]] = {
 
 
 def parse_fault(path: str, content: bytes) -> Fail | Unchecked | None:
+    """Why the file does not parse, if it is of a kind that can be parsed."""
     parser = PARSERS.get(PurePosixPath(path).suffix.lower())
+    if parser and len(content) > _LARGEST_PARSED:
+        return Unchecked(f"It has more than {_LARGEST_PARSED:,} bytes, so it was not parsed.")
     try:
         return parser(path, content) if parser else None
     except (RecursionError, MemoryError):
@@ -110,15 +112,20 @@ def parse_fault(path: str, content: bytes) -> Fail | Unchecked | None:
         return Fail(f"It does not parse: {error}.")
 
 
+def may_have_marker(content: bytes) -> bool:
+    """Much quicker than `conflict_fault`."""
+    return b"<<<<<<<" in content or b">>>>>>>" in content
+
+
 def conflict_fault(path: str, content: bytes) -> Fail | None:
     """A row of `=` alone proves nothing: it underlines headings. In Markdown, a code block may show a conflict."""
-    if b"\0" in content[:8000] or not (b"<<<<<<<" in content or b">>>>>>>" in content):
+    if b"\0" in content[:8000] or not may_have_marker(content):
         return None
-    text, is_example = content.decode("utf-8-sig", "replace"), False
-    for match in _MARKER_OR_FENCE.finditer(text):
+    is_example = False
+    for match in re.finditer(_MARKER_OR_FENCE, content):
         if not match[1]:
             is_example = not is_example and path.lower().endswith((".md", ".mdx"))
         elif not is_example:
-            line = text.count("\n", 0, match.start()) + 1
-            return Fail(f"It has the conflict marker {match[1]}. Resolve the conflict.", f"line {line}")
+            line = content.count(b"\n", 0, match.start()) + 1
+            return Fail(f"It has the conflict marker {match[1].decode()}. Resolve the conflict.", f"line {line}")
     return None

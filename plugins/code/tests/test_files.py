@@ -22,6 +22,7 @@ def write(path, content):
     [
         ("a.py", b"\xef\xbb\xbfx = '\\d'\r\n"),
         ("a.py", b"# coding: latin-1\nx = '\xe9'\n"),
+        ("a.py", b"assert (1 is 1, 'which the compiler warns of')\n"),
         ("A.JSON", '{"a": "é"}'.encode("utf-16")),
         ("a.json", b"\xef\xbb\xbf[" + b"9" * 5000 + b"]"),
         (".vscode/settings.json", b'{"url": "http://a/*b", // note\n "b": [1, /* x */],}'),
@@ -39,6 +40,13 @@ def test_files_as_people_save_them_parse(harness, path, content):
     [
         ("a.py", b"x = 1\ndef f(:\n", "line 2"),
         ("a.py", b'x = f"{a"\n', "line 1"),
+        ("a.py", b"x = 1\nreturn x\n", "line 2"),
+        ("a.py", b"def f():\n    break\n", "line 2"),
+        ("a.py", b"def f(a, a): pass\n", "line 1"),
+        ("a.py", b"def f():\n    await g()\n", "line 2"),
+        ("a.py", b"def f():\n    nonlocal x\n", "line 2"),
+        ("a.py", b"x = 1\nfrom __future__ import annotations\n", "line 2"),
+        pytest.param("a.py", b"x = 1\n" * 5000 + b"yield\n", "line 5001", id="long"),
         ("a.json", b'{\n"a": 1,\n"b"}', "line 3"),
         ("a.json", b"[NaN]", None),
         ("tsconfig.json", b"/* a\nb */ {a}", "line 2"),
@@ -61,6 +69,11 @@ def test_what_cannot_be_judged_is_unchecked(harness, path, content):
     assert [finding.status for finding in harness.check(CodeParses(), content, path=path)] == ["unchecked"]
 
 
+def test_a_file_that_is_too_large_to_parse_is_unchecked(harness):
+    (finding,) = harness.check(CodeParses(), b"[" + b"1," * 10_000_000, path="a.json")
+    assert finding.status == "unchecked" and "20,000,000 bytes" in finding.message
+
+
 @pytest.mark.parametrize("line", ["type A = int", "def f[T](a: T): pass", 'x = f"{a["b"]}"'])
 def test_newer_python_is_no_fault(harness, line):
     (finding,) = harness.check(CodeParses(), line, path="a.py")
@@ -73,6 +86,7 @@ def test_conflict_markers(harness):
 
     conflict = CONFLICT.format("a", "b")
     assert statuses("x\r\n" + conflict.replace("\n", "\r\n"), "a.c") == [("fail", "line 2")]
+    assert statuses("\ufeff" + conflict, "a.c") == [("fail", "line 1")]
     assert statuses("a\n" + ">" * 7 + " other\n", "a.c") == [("fail", "line 2")]
     assert statuses(f"```\n{conflict}```\n", "a.md") == [("pass", None)]
     assert statuses(f"```\nx\n```\n{conflict}", "a.md") == [("fail", "line 4")]

@@ -1,7 +1,5 @@
 """The rules on calls and on files."""
 
-import re
-
 from harness_host import Check, Fail, Rule, Verdict, Warn, in_thread, to_json
 from harness_plugin_secrets.calls import real_arguments
 from harness_plugin_secrets.detector import PLACEHOLDER
@@ -44,6 +42,7 @@ class NoSecretsInCalls(Rule):
         return None
 
 
+_SHORT_BYTES = 20_000  # waking a thread would be much of the work on such a file
 _EXAMPLE = "DB_PASSWORD=" + "q7Lm2" * 3
 
 
@@ -60,8 +59,11 @@ class NoSecretsInFiles(Rule):
     def fits(self, check: Check) -> bool:
         return check.session is None and b"\0" not in check.content[:8000]
 
-    def check(self, check: Check) -> list[Verdict]:
-        text, line, position = re.sub(r"\r\n?", "\n", check.value), 1, 0
+    async def check(self, check: Check) -> list[Verdict]:
+        return self._faults(check) if len(check.content) < _SHORT_BYTES else await in_thread(self._faults, check)
+
+    def _faults(self, check: Check) -> list[Verdict]:
+        text, line, position = check.value.replace("\r\n", "\n").replace("\r", "\n"), 1, 0
         found: dict[int, Verdict] = {}
         last = None
         for secret in Vault(self._settings).find(text):

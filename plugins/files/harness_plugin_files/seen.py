@@ -3,13 +3,15 @@
 import hashlib
 import io
 import posixpath
+from itertools import takewhile
 from typing import BinaryIO, NotRequired, TypedDict, cast
 
-from harness_host import CHANGES, CallRecord, EventType, FileStore, Key, Session, as_text, events
+from harness_host import CHANGES, CallRecord, EventType, FileStore, Key, Outcome, Session, as_text, events
 from harness_plugin_files.access import as_lines, opened, store_of
 from harness_plugin_files.disk import DiskFiles
 
 _LARGEST_HASHED = 4_000_000
+_TICK = 0.01  # seconds by which a file's times may lag behind the clock
 
 
 class Seen(TypedDict):
@@ -88,12 +90,12 @@ def was_left_by_a_command(session: Session, path: str) -> bool:
     store = store_of(session)
     if not (isinstance(store, DiskFiles) and (log := session.service(CHANGES))):
         return False
-    commands = [call for call in session.state.calls if "exec" in call.effects and call.started]
+    commands = [call for call in session.state.calls if "exec" in call.effects]
     try:
         changed = store.status(path).st_ctime
     except FileNotFoundError:
         return any(path in session.block_on(log.made_by(call.key)) for call in reversed(commands))
-    return any(_made(session, call, path, changed) for call in reversed(commands))
+    return not _makers(session, path, changed).isdisjoint(call.id for call in commands)
 
 
 def may_have_seen_older_text(session: Session, path: str, content: bytes, state: str | None) -> bool:
@@ -105,11 +107,12 @@ def may_have_seen_older_text(session: Session, path: str, content: bytes, state:
     if own and own["after"] == state:
         return own.get("blind", False)
     changed, start = store.status(path).st_ctime, _attempt_start(session)
+    makers = _makers(session, path, changed)
     for call in reversed(session.state.all_calls.values()):
         if not (call.started and call.started > start and _shows_files(call)):
             continue
         names_it = posixpath.basename(path) in as_text(call.arguments)
-        if names_it and (_showed(call, content) if call.started > changed else _made(session, call, path, changed)):
+        if names_it and (call.id in makers or (call.started > changed and _showed(call, content))):
             return False
         if call.started < changed:
             return True
@@ -126,10 +129,17 @@ def _showed(call: CallRecord, content: bytes) -> bool:
     return len(content) <= 4 * len(shown) and all(line.strip() in shown for line in as_lines(content).split("\n"))
 
 
-def _made(session: Session, call: CallRecord, path: str, moment: float) -> bool:
-    """Whether the change at that moment was the call's own."""
-    assert call.started
-    if set(call.effects) <= {"read"} or not 0 <= moment - call.started <= call.latency_ms / 1000 + 0.05:
-        return False
-    log = session.service(CHANGES)
-    return not log or path in session.block_on(log.made_by(call.key))
+def _makers(session: Session, path: str, moment: float) -> set[str]:
+    """The ids of the calls that may have made the change at that moment."""
+    ended_since = takewhile(lambda event: event.time >= moment, reversed(session.events(events.CALL_FINISHED)))
+    log, makers = session.service(CHANGES), set[str]()
+    for call in (session.state.all_calls[event.data["id"]] for event in ended_since):
+        # A call that was cut short is closed only at the resume, and so seems to have run until then.
+        was_running = call.started and call.started <= moment + _TICK and call.outcome != Outcome.UNKNOWN
+        if (
+            was_running
+            and set(call.effects) - {"read"}
+            and (not log or path in session.block_on(log.made_by(call.key)))
+        ):
+            makers.add(call.id)
+    return makers

@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from harness_host import BaseAgent, Orchestrator, ReplayedState, Session, counted, events
+from harness_host import BaseAgent, Host, Orchestrator, ReplayedState, Session, SessionClient, counted, events
 from harness_host.cli import Launch, at_terminal, interruptible, json_option, place_options, print_json, say
 from harness_plugin_snapshots import diffs
 from harness_plugin_snapshots import undo as undoing
@@ -15,7 +15,8 @@ from harness_plugin_snapshots.store import Copies
 
 
 def _state(launch: Launch, session: str) -> ReplayedState:
-    return ReplayedState.replay(launch.sessions.events(interruptible(launch.sessions.root_of(session))))
+    sessions = SessionClient(launch.store)  # `launch.sessions` would load every plugin
+    return ReplayedState.replay(sessions.events(interruptible(sessions.root_of(session))))
 
 
 def _restore(launch: Launch, session: str, how: Callable[[Session], Awaitable[undoing.Report]]) -> undoing.Report:
@@ -37,7 +38,7 @@ def _restore(launch: Launch, session: str, how: Callable[[Session], Awaitable[un
 def diff(launch: Launch, session: str, turn: int | None, as_json: bool) -> None:
     """Show what a session did to the files, as a patch."""
     state = _state(launch, session)
-    copies = Copies(launch.host.home, state.header["uid"])
+    copies = Copies(Host(only=()).home, state.header["uid"])
     copies.store.migrate()
     changes = diffs.changes_of(state, copies, turn)
     shown = ((change, diffs.patch(change)) for change in changes)

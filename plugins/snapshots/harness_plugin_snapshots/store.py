@@ -1,4 +1,4 @@
-"""The copies of files: a private git object store in HARNESS_HOME, with a folder for each session that uses it."""
+"""The copies of files: a private store in HARNESS_HOME, with a folder for each session that uses it."""
 
 import hashlib
 import os
@@ -16,9 +16,8 @@ from harness_plugin_snapshots.pack import Pack
 
 _HOUR = 3600
 _SMALL = 100_000
-_CHUNK = 1 << 20
 _BATCH_BYTES = 1 << 24
-# These outrank the workspace's .gitattributes, so git stores every byte as it is and runs no filter.
+# These outrank the workspace's .gitattributes, so git hashes every byte as it is and runs no filter.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
 
 
@@ -29,12 +28,11 @@ def object_id(content: bytes) -> str:
     return hashed.hexdigest()
 
 
-def replace_file(file: Path, parts: Iterable[bytes]) -> None:
+def replace_file(file: Path, content: bytes) -> None:
     """Write a file of the store in one step."""
     draft = file.with_name(f"tmp_{os.urandom(6).hex()}")
     try:
-        with draft.open("wb") as stream:
-            stream.writelines(parts)
+        draft.write_bytes(content)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
@@ -43,7 +41,7 @@ def replace_file(file: Path, parts: Iterable[bytes]) -> None:
 class Store:
     """All sessions share the objects. One is kept while a session's index or its list `kept` names it.
 
-    An object is in the `pack`, or in a file of its own in git's format. Neither needs git to be written or read.
+    An object is in the `pack`, or is a plain file. The store is also git's folder, but git keeps no content in it.
     """
 
     def __init__(self, home: Path) -> None:
@@ -55,10 +53,10 @@ class Store:
         if not (self.folder / "HEAD").exists():
             for folder in (self.home, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for name in ("objects", "refs", "info", "sessions", "workspaces"):
+            for name in ("copies", "objects", "refs", "info", "sessions", "workspaces"):
                 (self.folder / name).mkdir(exist_ok=True)
-            replace_file(self.folder / "info/attributes", [_ATTRIBUTES.encode()])
-            replace_file(self.folder / "HEAD", [b"ref: refs/heads/main\n"])
+            replace_file(self.folder / "info/attributes", _ATTRIBUTES.encode())
+            replace_file(self.folder / "HEAD", b"ref: refs/heads/main\n")
 
     @contextmanager
     def locked(self, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
@@ -84,7 +82,13 @@ class Store:
 
     def object_file(self, name: str) -> Path:
         """Where the object of that name is."""
-        return self.folder / "objects" / name[:2] / name[2:]
+        return self.folder / "copies" / name
+
+    def show_git_a_link(self, target: bytes) -> None:
+        """git reads a link's object before it notes the link's times. Afterwards that object may go."""
+        name = object_id(target)
+        (folder := self.folder / "objects" / name[:2]).mkdir(exist_ok=True)
+        replace_file(folder / name[2:], zlib.compress(b"blob %d\0%b" % (len(target), target)))
 
     def has(self, name: str) -> bool:
         """Whether there is an object of that name."""
@@ -107,9 +111,7 @@ class Store:
                 for other in self._sessions():
                     if own:
                         own -= self._named_by(other)
-                self.pack.remove(own)
-                for name in own.intersection(self._object_files()):
-                    self.object_file(name).unlink(missing_ok=True)
+                self._remove(own, own.intersection(self._object_files()))
 
     def migrate(self) -> None:
         """Move the per-edit backups of an earlier release into their sessions' folders."""
@@ -141,13 +143,17 @@ class Store:
                     shutil.rmtree(folder)
                 else:
                     needed |= names
-            self.pack.remove(packed.keys() - needed)
-            for name in found.keys() - needed:
-                if _stat(file := self.object_file(name))[1] < now - _HOUR:  # a newer one may be about to be named
-                    file.unlink(missing_ok=True)
+            # A newer file may be about to be named.
+            old = (name for name in found.keys() - needed if _stat(self.object_file(name))[1] < now - _HOUR)
+            self._remove(packed.keys() - needed, old)
+
+    def _remove(self, packed: Iterable[str], plain: Iterable[str]) -> None:
+        self.pack.remove(packed)
+        for file in (*map(self.object_file, plain), *self.folder.glob("objects/??/*")):
+            file.unlink(missing_ok=True)
 
     def _object_files(self) -> Iterable[str]:
-        return (file.parent.name + file.name for file in self.folder.glob("objects/??/*"))
+        return (file.name for file in self.folder.glob("copies/*"))
 
     def _sessions(self) -> list[Path]:
         return sorted((self.folder / "sessions").iterdir(), key=lambda folder: -_stat(folder)[1])
@@ -197,11 +203,10 @@ class Copies:
             return
         if (file := self.store.object_file(name)).exists():
             is_own = self._own.pop(name, None) == (path, file.stat().st_mtime_ns)
-            os.utime(file)  # as git does, to show that the object has another user
+            os.utime(file)  # to show that the object has another user
         else:
-            file.parent.mkdir(exist_ok=True)
-            replace_file(file, _as_object(content))
-            self.added_bytes += file.stat().st_size
+            replace_file(file, content)
+            self.added_bytes += len(content)
             is_own = len(content) > _SMALL
         if is_own and path:
             self._own[name] = path, file.stat().st_mtime_ns
@@ -232,29 +237,11 @@ class Copies:
         """The content, or `None` if its copy is gone or damaged."""
         if self.memory is not None:
             return self.memory.get(name)
-        with suppress(FileNotFoundError, zlib.error):
+        with suppress(FileNotFoundError):
             if len(name) == hashlib.sha256().digest_size * 2:  # a migrated backup
                 return (self.folder / "backups" / name).read_bytes()
-            return _content(self.store.object_file(name).read_bytes())
+            if object_id(content := self.store.object_file(name).read_bytes()) == name:
+                return content
         with suppress(OSError):
             return self.store.pack.get(name)
         return None
-
-
-def _content(packed: bytes) -> bytes:
-    """What follows the object's header. The two are unpacked apart, since cutting it off would copy a large file."""
-    header, unpacker = zlib.decompressobj().decompress(packed, 32).partition(b"\0")[0], zlib.decompressobj()
-    unpacker.decompress(packed, len(header) + 1)
-    content = unpacker.decompress(unpacker.unconsumed_tail)
-    if not unpacker.eof:
-        raise zlib.error("the object is cut short")
-    return content
-
-
-def _as_object(content: bytes) -> Iterable[bytes]:
-    """In zlib's format, but not compressed, which would take longer than the change that is being recorded."""
-    packer, view = zlib.compressobj(zlib.Z_NO_COMPRESSION), memoryview(content)
-    yield packer.compress(b"blob %d\0" % len(content))
-    for start in range(0, len(content), _CHUNK):
-        yield packer.compress(view[start : start + _CHUNK])
-    yield packer.flush()

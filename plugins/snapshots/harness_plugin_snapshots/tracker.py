@@ -32,6 +32,7 @@ from harness_plugin_snapshots.versions import (
 )
 
 CLOCK_STEP_NS = 2_000_000_000  # of the coarsest file system
+TICK_NS = 10_000_000  # a file's times may lag behind the clock by this much
 _HISTORY = ("HEAD", "config", "packed-refs", "refs", "hooks")  # in .git; its index is rewritten even by `git status`
 _INDEX_MODES = {form: mode for mode, form in INDEX_FORMS.items()}
 _NO_ENTRY = f"0 {'0' * 40}"  # takes a path out of the index
@@ -68,7 +69,7 @@ class View:
 
     def save(self, folder: Path) -> None:
         """Write it to the folder, in one step."""
-        replace_file(folder / "view.json", [json.dumps(vars(self)).encode()])
+        replace_file(folder / "view.json", json.dumps(vars(self)).encode())
 
 
 Steps = dict[str, tuple[Version, Version]]  # by path: the version before, and after
@@ -83,6 +84,7 @@ class Tracker:
         self._files, self._ignore, self._walk, self._largest = files, ignore, walk, largest
         self._store, self._folder = files.copies.store, files.copies.folder
         self._git = git.Git(self._store.folder, files.root, self._folder / "index")
+        self._last_session = self._store.folder / "workspaces" / digest(str(files.root))  # a file with its name
         self._others = ("ls-files", "-oz", "--exclude-standard", f"--exclude-from={self._folder / 'exclude'}")
 
     @property
@@ -93,9 +95,10 @@ class Tracker:
     def baseline(self, view: View, room: int) -> View:
         """Copy what is not in the store yet, the smallest files first, for as long as there is room."""
         self._files.copies.create()
+        began = time.time_ns()
         if not git.is_installed():
-            return replace(self._compare(view, dict.fromkeys(self._walk()))[0], baseline_ns=time.time_ns())
-        replace_file(self._folder / "exclude", [os.fsencode("\n".join(self._ignore()))])
+            return replace(self.look(view)[0], baseline_ns=began)
+        replace_file(self._folder / "exclude", os.fsencode("\n".join(self._ignore())))
         with self._store.locked(shared=True):
             self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
             earlier = self._start_from_last_session()
@@ -117,10 +120,9 @@ class Tracker:
             emptied = {posixpath.dirname(path) for path in indexed if not found[path]}
             self._files.note_empty_folders([*emptied, *self._with_inner_folders(folders, set(ignored))])
             self._files.copies.keep(name_of(each.version) for each in seen.values())
-            replace_file(
-                self._store.folder / "workspaces" / digest(str(self._files.root)), [self._folder.name.encode()]
-            )
-        return replace(view, seen=seen | view.seen, baseline_ns=(now := time.time_ns()), looked_ns=now, ignored=ignored)
+            replace_file(self._last_session, self._folder.name.encode())
+        time.sleep(max(began + TICK_NS - time.time_ns(), 0) / 1e9)  # so that whatever follows has a later time
+        return replace(view, seen=seen | view.seen, baseline_ns=began, looked_ns=time.time_ns(), ignored=ignored)
 
     def look(self, view: View) -> tuple[View, Steps]:
         """All that has changed since `view`."""
@@ -167,8 +169,7 @@ class Tracker:
     def _start_from_last_session(self) -> dict[str, Seen]:
         """Take over the index of the session that last worked here, so that only what has changed is read."""
         with suppress(FileNotFoundError):
-            name = (self._store.folder / "workspaces" / digest(str(self._files.root))).read_text()
-            if (last := self._folder.with_name(name)) != self._folder:
+            if (last := self._folder.with_name(self._last_session.read_text())) != self._folder:
                 shutil.copy2(last / "index", draft := self._folder / "tmp_index")  # git relies on the index's time
                 draft.replace(self._git.index)
             return View.load(last).seen
@@ -237,10 +238,9 @@ class Tracker:
                 if content is None or holds_key(content) or (name := object_id(content)) in files.secrets:
                     continue
                 entries[path] = f"{_INDEX_MODES[form or '']} {name}"
-                if form == "link":  # git compares a link with its object, which it would not find in the pack
-                    files.copies.put(name, content)
-                else:
-                    yield name, content
+                if form == "link":
+                    self._store.show_git_a_link(content)
+                yield name, content
 
         files.copies.put_all(contents())
         return entries, room

@@ -1,16 +1,16 @@
 """Takes back what turns did to the files, and never anybody else's work."""
 
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from harness_host import CHANGES, Session, SetupError, counted, in_thread
+from harness_host import CHANGES, Session, SetupError, counted, events, in_thread
 from harness_plugin_snapshots.log import ChangeLog
 from harness_plugin_snapshots.record import CHANGED, UNDONE, Step, Undone, standing_steps, stored_step
 from harness_plugin_snapshots.store import replace_file
+from harness_plugin_snapshots.tracker import TICK_NS
 from harness_plugin_snapshots.versions import NO_COPY, Files, content_of, form_of, name_of
-
-_TICK_NS = 10_000_000  # a file's times may lag behind the clock by this much
 
 
 @dataclass
@@ -70,8 +70,9 @@ async def obstacles(session: Session) -> tuple[list[str], set[str]]:
     kept = (await _restore(session, [state.turn], act=False)).kept
     if state.children or any(isinstance(call.data, dict) and "job" in call.data for call in state.all_calls.values()):
         return kept, set()  # those go on working between the calls
-    times = ((call.started, call.started + call.latency_ms / 1000) for call in state.calls if call.started)
-    spans_ns = [range(int(start * 1e9) - _TICK_NS, int(end * 1e9) + 1) for start, end in times]
+    ends = {event.data["id"]: event.time for event in session.events(events.CALL_FINISHED)}
+    times = ((call.started, ends.get(call.id, time.time())) for call in state.calls if call.started)
+    spans_ns = [range(int(start * 1e9) - TICK_NS, int(end * 1e9) + 1) for start, end in times]
     own = {step.path for step in standing_steps(state) if step.turn == state.turn and step.by_call}
     own.update(await log_of(session).unrecorded(state.turn, spans_ns))
     return [path for path in kept if path in own], set(kept) - own
@@ -146,7 +147,7 @@ def _is_all_the_agents(files: Files, steps: Sequence[Step]) -> bool:
 def _set_aside(files: Files, version: str | None, content: bytes) -> str:
     if files.copies.memory is not None:
         return "memory only"
-    replace_file(file := files.copies.folder / f"old-{name_of(version)[:12]}", [content])
+    replace_file(file := files.copies.folder / f"old-{name_of(version)[:12]}", content)
     return str(file)
 
 

@@ -60,8 +60,8 @@ def large_version(found: os.stat_result) -> str:
 
 def holds_key(content: bytes) -> bool:
     """Whether there is a private key in it."""
-    blocks = (content[start : start + _BLOCK + _OVERLAP] for start in range(0, len(content), _BLOCK))
-    return any(private_key_spans(block.decode("latin-1")) for block in blocks)
+    blocks = (memoryview(content)[start : start + _BLOCK + _OVERLAP] for start in range(0, len(content), _BLOCK))
+    return any(private_key_spans(str(block, "latin-1")) for block in blocks)
 
 
 class Files:

@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import json
 import os
@@ -6,16 +7,15 @@ import shutil
 import subprocess
 import sys
 import time
-import zlib
 from pathlib import Path
 
 import pytest
 from harness_plugin_snapshots import log as log_module
 from harness_plugin_snapshots import tracker
 from harness_plugin_snapshots.pack import Pack
-from harness_plugin_snapshots.store import Store
+from harness_plugin_snapshots.store import Store, object_id
 
-from harness_host import CHANGES, Action, EventType, Fail, HarnessAgent, Session, rule, run_sync, tool
+from harness_host import CHANGES, Action, EventType, Fail, HarnessAgent, MemoryStore, Session, rule, run_sync, tool
 from harness_host.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
@@ -61,8 +61,8 @@ def tree(folder):
 
 
 def copies(harness):
-    pack, files = Store(harness.home).pack, harness.home.glob("snapshots/objects/??/*")
-    return [*map(pack.get, pack.sizes()), *(zlib.decompress(file.read_bytes()).partition(b"\0")[2] for file in files)]
+    pack, files = Store(harness.home).pack, harness.home.glob("snapshots/copies/*")
+    return [*map(pack.get, pack.sizes()), *map(Path.read_bytes, files)]
 
 
 def test_rules_see_what_commands_and_tools_changed(harness, agent):
@@ -271,7 +271,7 @@ def test_a_further_attempt_starts_from_the_old_files(harness, agent):
     assert "It is not good." in made.model.seen() and "printf bad" not in made.model.seen()
 
 
-@pytest.mark.parametrize("first", [call("pay"), run("rm .env"), run("sleep 0.05; echo > build/x"), run("git init -q")])
+@pytest.mark.parametrize("first", [call("pay"), run("rm .env"), run("echo > build/x"), run("git init -q")])
 def test_there_is_no_further_attempt_after_what_cannot_be_undone(harness, agent, first):
     @tool(effects=["write"])
     def pay() -> str:
@@ -428,10 +428,18 @@ def test_a_baseline_packs_small_files_and_deleting_the_session_erases_them(harne
     harness.write("large", "x" * 200_000), (harness.workspace / "link").symlink_to("large")
     before, made = tree(harness.workspace), agent(run("rm -r d large link"), "Done.")
     made.run("Go.", session="s")
-    assert len(list(harness.home.glob("snapshots/objects/??/*"))) == 2
+    assert len(list(harness.home.glob("snapshots/copies/*"))) == 1
     assert "Kept" not in slash(made, "undo") and tree(harness.workspace) == before
     made.sessions.delete("s")
     assert not any(b"private text" in file.read_bytes() for file in harness.home.rglob("*") if file.is_file())
+    assert not list(harness.home.glob("snapshots/objects/??/*"))
+
+
+def test_a_link_that_stays_as_it_is_is_not_read_again(harness, agent):
+    (link := harness.workspace / "link").symlink_to("somewhere")
+    os.utime(link, (1, 1), follow_symlinks=False)  # git distrusts a time that is as new as its index
+    uid = agent(run("true"), "Done.").run("Go.").state.header["uid"]
+    assert tracker.View.load(Store(harness.home).session_folder(uid)).seen == {}
 
 
 @pytest.mark.parametrize("keeps_index", [False, True])
@@ -450,13 +458,34 @@ def test_a_later_session_starts_from_what_the_user_has_changed_since(harness, ag
     assert (harness.workspace / "d").is_dir()
 
 
-def test_copies_that_git_wrote_are_still_used(harness, agent):
+def test_a_damaged_copy_is_not_put_back(harness, agent):
     file = harness.write("a", "old")
-    agent(run("true"), "Done.").run("Go.")
-    (harness.home / "snapshots/pack.db").unlink()
-    subprocess.run(["git", "--git-dir", harness.home / "snapshots", "hash-object", "-w", file], check=True)
-    (made := agent(run("echo new > a"), "Done.")).run("Go.", session="s")
-    assert "Restored a." in slash(made, "undo") and file.read_text() == "old"
+    (made := agent(call("edit_file", path="a", old="old", new="new"), "Done.")).run("Go.", session="s")
+    Store(harness.home).object_file(object_id(b"old")).write_text("ol")
+    assert "Kept a" in slash(made, "undo") and file.read_text() == "new"
+
+
+def test_a_slow_journal_does_not_hide_what_a_command_left_behind(harness, agent, monkeypatch):
+    @tool(effects=["exec"])
+    def build() -> None:
+        """Build."""
+        harness.write("x.log", "")
+
+    class Slow(MemoryStore):
+        async def acquire(self, *arguments, **options):
+            lease = await super().acquire(*arguments, **options)
+            append = lease.append
+
+            async def slowly(events, *more, **options):
+                await asyncio.sleep(0.2 if any(each.type == "call_started" for each in events) else 0)
+                return await append(events, *more, **options)
+
+            monkeypatch.setattr(lease, "append", slowly)
+            return lease
+
+    harness.configure(plugins={"snapshots": {"attempts": 2}}).write(".gitignore", "*.log")
+    result = agent(call("build"), "Done.", "Done.", tools=[build], rules=[is_good], store=Slow()).run("Go.")
+    assert "x.log cannot be put back" in result.state.events["snapshots.noticed"][0].data["notice"]
 
 
 def test_a_file_that_is_saved_while_it_is_being_copied_keeps_a_copy(harness, agent, monkeypatch):

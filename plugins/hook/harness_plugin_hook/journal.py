@@ -127,11 +127,9 @@ class Journal:
 
     def running(self, call: Call) -> CallRecord | None:
         """The latest equal call that has no result. Gemini CLI gives its calls no id."""
-        arguments = self._cleaned(events.CALLS_PLANNED, {"calls": [{"arguments": call.arguments}]})["calls"][0][
-            "arguments"
-        ]
+        (cleaned,) = self._cleaned(events.CALLS_PLANNED, {"calls": [{"arguments": call.arguments}]})["calls"]
         unfinished = (each for each in reversed(self.state.open_calls) if each.in_flight)
-        return next((each for each in unfinished if (each.tool, each.arguments) == (call.tool, arguments)), None)
+        return next((each for each in unfinished if each.same_as(call.tool, cleaned["arguments"])), None)
 
     def finish(self, call: CallRecord, outcome: str, value: Any) -> None:
         """Record the call's data if the outcome is `ok`, and otherwise its error."""

@@ -31,6 +31,7 @@ class RuleSummary(TypedDict):
     on: str
     tools: list[str] | None
     pattern: dict[str, Any] | None
+    result_keys: list[str]  # if there are any, it leaves alone a result that has none of them
 
 
 class Summary(TypedDict):
@@ -105,7 +106,7 @@ def answer(payload: Payload) -> Reply | None:
         return None
     objections = []
     for call in payload.calls(Path(summary["workspace"])):
-        for rule in (rule for rule in summary["rules"] if _concerns(rule, payload.kind, call)):
+        for rule in (rule for rule in summary["rules"] if _concerns(rule, payload, call)):
             if not (pattern := rule["pattern"]):
                 return None
             value = call.arguments.get(pattern["field"]) if pattern["field"] else call.arguments
@@ -119,11 +120,15 @@ def answer(payload: Payload) -> Reply | None:
     return refusal_of_call([f"{name}: {message}" for name, message in objections])
 
 
-def _concerns(rule: RuleSummary, kind: str, call: Call) -> bool:
+def _concerns(rule: RuleSummary, payload: Payload, call: Call) -> bool:
     if rule["on"] == "file":
-        return kind == "result" and call.tool in FILE_WRITERS
+        return payload.kind == "result" and call.tool in FILE_WRITERS
     globs = ["*"] if rule["tools"] is None else rule["tools"]
-    return rule["on"] == f"tool_{kind}" and any(_matches(call.tool, glob) for glob in globs)
+    if not (rule["on"] == f"tool_{payload.kind}" and any(_matches(call.tool, glob) for glob in globs)):
+        return False
+    if keys := rule["result_keys"]:
+        return isinstance(data := payload.result(call.tool)[1], dict) and any(key in data for key in keys)
+    return True
 
 
 def _matches(name: str, glob: str) -> bool:

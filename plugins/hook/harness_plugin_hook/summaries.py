@@ -53,9 +53,9 @@ def _summarised(rule: Rule) -> RuleSummary:
         pattern = None
     elif rule.level != "fail":
         pattern = pattern | {"message": None}
-    return RuleSummary(
-        name=rule.name, on=rule.on, tools=None if rule.tools is None else list(rule.tools), pattern=pattern
-    )
+    tools = None if rule.tools is None else list(rule.tools)
+    keys = list(getattr(rule, "result_keys", ())) if rule.on == "tool_result" else []
+    return RuleSummary(name=rule.name, on=rule.on, tools=tools, pattern=pattern, result_keys=keys)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 from harness_plugin_hook.quick import Folder
 
-from harness_host import Profile
+from harness_host import Profile, Rule
 
 NO_PUSH = 'tools = ["shell"]\nfield = "command"\nforbid = "git push"\n'
 
@@ -16,6 +16,17 @@ def test_patterns_are_applied_without_loading_the_host(harness, settings, client
     claude.answer("Done.")
     assert [each["outcome"] for each in Profile().sessions.result(claude.session).trace] == ["unknown", "blocked"]
     assert not Folder(claude.session).path.exists()
+
+
+def test_a_result_without_a_rules_keys_is_answered_from_the_summary(settings, client, monkeypatch):
+    monkeypatch.setattr(Rule, "result_keys", ["rows"], raising=False)
+    settings('[plugins.kit.rules.found]\non = "tool_result"\ntools = ["*"]\nexpect = "result.rows > 0"')
+    claude = client()
+    claude.task("Go.")
+    assert not any(claude.result("Bash", {"stdout": "rows", "stderr": ""}, command="ls"))
+    assert not any(claude.result("mcp__db__find", "no rows"))
+    assert len(Folder(claude.session).backlog()) == 2
+    assert "found" in claude.result("mcp__db__find", '{"rows": 0}').refusal
 
 
 def test_a_change_to_the_rules_applies_to_the_next_call(harness, monkeypatch, client):

@@ -94,9 +94,8 @@ class TestsKept(Rule):
 
     def fits(self, check: Check) -> bool:
         session = check.session
-        if not (session and session.workspace and (check.changes or recorded_judges(session))):
+        if not (session and session.workspace and ((judges := recorded_judges(session)) or check.changes)):
             return False
-        judges = recorded_judges(session)
         has_judges = _commands(session, self._test_command) or (judges and judges["runner"])
         touches_tests = any(project.belongs_to_tests(each.path) for each in check.changes)
         return bool(has_judges or touches_tests or project.seems_to_have_tests(session.workspace))

@@ -41,9 +41,7 @@ class Comparison:
     test_seconds: float
     suite_seconds: float
     changed: Sequence[str]  # paths
-    unrecorded: Sequence[
-        str
-    ] = ()  # packages and built files that changed, and that the baseline cannot have as they were
+    unrecorded: Sequence[str] = ()  # changed packages and built files, which the baseline cannot have as they were
     _reports: list[Report] = field(default_factory=list)
     _baseline_failed: bool = False  # as a whole, so that it says nothing about single tests
     _blame: dict[str, set[str]] = field(default_factory=lambda: {kind: set() for kind in _KINDS})

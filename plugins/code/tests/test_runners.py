@@ -79,7 +79,7 @@ def test_a_hang_is_found_long_before_test_seconds(harness, monkeypatch, line):
 
 def test_a_slow_run_goes_on_after_the_look_for_a_hang_and_repeats_no_finished_file(harness, monkeypatch):
     monkeypatch.setattr(regressions, "_PATIENCE_SECONDS", 12)
-    harness.configure(plugins={"code": {"suite_seconds": 600}})
+    monkeypatch.setattr(regressions, "_QUICK_SECONDS", 0)  # for speed
     harness.write(".gitignore", "runs\nseen\n")
     harness.write("test_calc.py", f"{TEST}    open('runs', 'a').write('x')\n")
     is_first_or_baseline = "'CODE_BASELINE' in os.environ or not os.path.exists('seen')"

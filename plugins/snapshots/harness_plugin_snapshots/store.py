@@ -50,13 +50,14 @@ class Store:
 
     def create(self) -> None:
         """Make the store, unless it exists."""
-        if not (self.folder / "HEAD").exists():
+        if not (self.folder / "copies").exists():
             for folder in (self.home, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for name in ("copies", "objects", "refs", "info", "sessions", "workspaces"):
+            for name in ("objects", "refs", "info", "sessions", "workspaces"):
                 (self.folder / name).mkdir(exist_ok=True)
             replace_file(self.folder / "info/attributes", _ATTRIBUTES.encode())
             replace_file(self.folder / "HEAD", b"ref: refs/heads/main\n")
+            (self.folder / "copies").mkdir(exist_ok=True)
 
     @contextmanager
     def locked(self, *, shared: bool = False, wait: bool = True) -> Iterator[None]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import front_ends
-from timing import HARNESS, Baseline, command_row, program_ms, python, row, run, steps
+from timing import HARNESS, Baseline, apart, command_row, program_ms, python, row, run, steps
 
 from harness_host import HarnessAgent, Host, SQLiteStore, run_sync
 from harness_host.testing import ModelServer, ScriptedModel, call
@@ -44,7 +44,7 @@ def journal(scale: int) -> None:
     steps([call("read_file", path="notes.txt", offset=n + 1, limit=40) for n in range(length)], "--session", "long")
 
     def reading(which: str) -> Baseline:
-        return python("python, the same events", READING, str(file), which)
+        return python("reading the events", READING, str(file), which)
 
     many, long = f"{sessions:,} sessions", f"{length:,} steps"
     of_all, of_long = (many, reading("")), (long, reading("WHERE session = 'long'"))
@@ -56,12 +56,13 @@ def journal(scale: int) -> None:
     command_row("export", *of_all, "--output", "../all.jsonl", rounds=1)
     command_row("import", *of_all, "../all.jsonl", "--store", f"sqlite:///{file.with_name('other.db')}", rounds=1)
     for line in ("show", "transcript", "export", "backtest", "fork"):
-        command_row(line, *of_long, "long")
+        row(f"`harness {line} SESSION`", long, program_ms(HARNESS, line, "long"), of_long[1])
     for line in ("show --html", "show --markdown"):
         command_row(line, *of_long, "-", "long")
-    Path("../long.json").write_bytes(run(HARNESS, "transcript", "long"))
-    loading = python("python, json", "import json; json.load(open('../long.json'))")
-    command_row("backtest --from", long, loading, "../long.json")
+    with apart():
+        Path("../long.json").write_bytes(run(HARNESS, "transcript", "long"))
+        loading = python("python, json", "import json; json.load(open('../long.json'))")
+        command_row("backtest --from", long, loading, "../long.json")
 
     front_ends.chat(scale, of_latest, of_long)
     front_ends.serve(of_latest, of_long)
@@ -73,8 +74,9 @@ def journal(scale: int) -> None:
     with ModelServer(lambda body: call("ask_user", question="Which?")) as server:
         asked = program_ms(HARNESS, "resume", "long", "Ask.", *server.flags, rounds=1, code=3)
     row("`ask_user`, a whole resume", long, asked, of_long[1])
-    [request] = json.loads(run(HARNESS, "pending", "--json"))
-    command_row("decide", *of_long, request["id"], "approve", rounds=1)
+    with apart():
+        [request] = json.loads(run(HARNESS, "pending", "--json"))
+        command_row("decide", *of_long, request["id"], "approve", rounds=1)
     command_row("abort", *of_long, "long", rounds=1)
     command_row("delete", *of_long, "long", rounds=1)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 import pexpect
 from harness_plugin_hook.command import reply_to
-from timing import HARNESS, Baseline, median_ms, program_ms, python, row
+from timing import HARNESS, Baseline, apart, median_ms, program_ms, python, row, started
 
 from harness_host.testing import ModelServer
 
@@ -31,7 +31,7 @@ class _Terminal:
 
     def __init__(self, *flags: str) -> None:
         variables = os.environ | {"TERM": "xterm-256color", "PROMPT_TOOLKIT_NO_CPR": "1"}
-        self._chat = pexpect.spawn(HARNESS, ["chat", *flags], env=variables, timeout=120, maxread=1 << 16)
+        self._chat = pexpect.spawn(HARNESS, ["chat", *flags], env=variables, timeout=30, maxread=1 << 16)
         self._chat.delaybeforesend = self._chat.delayafterread = None
         self.start_ms = median_ms(lambda: self._chat.expect_exact("Ask anything"), rounds=1)
 
@@ -42,11 +42,13 @@ class _Terminal:
         self._chat.expect_exact("Ask anything")
 
     def close(self) -> None:
-        self._chat.send("/exit\r")
-        self._chat.expect(pexpect.EOF)
-        assert self._chat.wait() == 0
+        with self._chat:
+            self._chat.send("/exit\r")
+            self._chat.expect(pexpect.EOF)
+            assert self._chat.wait() == 0
 
 
+@apart()
 def chat(scale: int, latest: Input, long: Input) -> None:
     essay = PARAGRAPH * 90 * scale
     with ModelServer(lambda body: essay if "Write." in str(body) else "Done.") as server:
@@ -62,6 +64,7 @@ def chat(scale: int, latest: Input, long: Input) -> None:
         terminal.close()
 
 
+@apart()
 def serve(latest: Input, long: Input) -> None:
     token, numbers = os.urandom(16).hex(), count()
 
@@ -88,18 +91,16 @@ def serve(latest: Input, long: Input) -> None:
         httpx2.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=120) as client,
     ):
         command, variables = [HARNESS, "serve", "--port", "0", *server.flags], {"HARNESS_SERVE_TOKEN": token}
-        with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                row("`harness serve`, to its first page", latest[0], median_ms(start, rounds=1), latest[1])
-                for what, (path, (given, baseline)) in pages.items():
-                    ms = median_ms(lambda path=path: client.get(f"/api/{path}").raise_for_status())
-                    row(f"The console, {what}", given, ms, baseline)
-                row("The console, a session's timeline", long[0], median_ms(follow), long[1])
-                row("AG-UI, a turn", "", median_ms(turn), _request(server))
-            finally:
-                process.terminate()
+        with started(*command, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as process:
+            row("`harness serve`, to its first page", latest[0], median_ms(start, rounds=1), latest[1])
+            for what, (path, (given, baseline)) in pages.items():
+                ms = median_ms(lambda path=path: client.get(f"/api/{path}").raise_for_status())
+                row(f"The console, {what}", given, ms, baseline)
+            row("The console, a session's timeline", long[0], median_ms(follow), long[1])
+            row("AG-UI, a turn", "", median_ms(turn), _request(server))
 
 
+@apart()
 def acp(long: Input) -> None:
     def ask(method: str, **parameters):
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}
@@ -111,16 +112,18 @@ def acp(long: Input) -> None:
     place, pipes = {"cwd": str(Path.cwd()), "mcpServers": []}, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         ModelServer(lambda body: "Done.") as server,
-        subprocess.Popen([HARNESS, "acp", *server.flags], text=True, **pipes) as process,
+        started(HARNESS, "acp", *server.flags, text=True, **pipes) as process,
     ):
-        started = median_ms(lambda: ask("initialize", protocolVersion=1), rounds=1)
-        row("`harness acp`, to its first reply", "", started, python())
+        first = median_ms(lambda: ask("initialize", protocolVersion=1), rounds=1)
+        row("`harness acp`, to its first reply", "", first, python())
         prompt = {"sessionId": ask("session/new", **place)["sessionId"], "prompt": [{"type": "text", "text": "Go."}]}
         row("An editor, a turn", "", median_ms(lambda: ask("session/prompt", **prompt)), _request(server))
         loaded = median_ms(lambda: ask("session/load", sessionId="long", **place), rounds=1)
         row("An editor, loading a session", long[0], loaded, long[1])
+        process.communicate(timeout=30)
 
 
+@apart()
 def hook(scale: int, start: Baseline) -> None:
     calls, numbers = 10 * scale, count()
 
@@ -140,7 +143,13 @@ def hook(scale: int, start: Baseline) -> None:
     for _ in range(calls):
         for each in about_a_call().values():
             reply_to("claude", each)
-    events = about_a_call() | {"at the answer": event("Stop", last_assistant_message="Done."), "at a task": task}
+    Path("a.py").write_text("x = 1\n")
+    write = {"tool_name": "Write", "tool_input": {"file_path": "a.py", "content": "x = 1\n"}, "tool_response": "Done."}
+    events = about_a_call() | {
+        "after a write": event("PostToolUse", **write),
+        "at the answer": event("Stop", last_assistant_message="Done."),
+        "at a task": task,
+    }
     for when, stdin in events.items():
         ms = program_ms(HARNESS, "hook", "claude", stdin=stdin, rounds=1)
         row(f"`harness hook`, {when}", f"{calls:,} calls", ms, start)

@@ -1,11 +1,16 @@
-"""Times programs and the steps of `harness run`, and prints the rows of the table."""
+"""Times programs and the steps of `harness run`, and collects the rows. A time that could not be taken is NaN."""
 
+import json
+import math
 import re
+import signal
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +20,58 @@ from harness_host.testing import ModelServer
 HARNESS = str(Path(sys.executable).with_name("harness"))
 ROUNDS = 3
 ENOUGH_MS = 1500  # no further round begins after this much
-
-timed: set[str] = set()  # the tools and commands that have a row
+PATIENCE_SECONDS = 90  # for one measurement
 
 
 class Baseline(NamedTuple):
     name: str
     ms: float
+
+
+class Row(NamedTuple):
+    what: str
+    given: str
+    ms: float
+    baseline: Baseline
+    note: str
+
+
+rows: list[Row] = []
+failures: list[Exception] = []
+
+
+@contextmanager
+def apart() -> Iterator[None]:
+    """A failure within this is printed, and the benchmark goes on."""
+    try:
+        yield
+    except Exception as error:
+        failures.append(error)
+        traceback.print_exception(error)
+
+
+@contextmanager
+def _measurement() -> Iterator[None]:
+    def give_up(*_) -> None:
+        raise RuntimeError(f"It took more than {PATIENCE_SECONDS} s.")
+
+    signal.signal(signal.SIGALRM, give_up)
+    with apart():
+        signal.alarm(PATIENCE_SECONDS)
+        try:
+            yield
+        finally:
+            signal.alarm(0)
+
+
+@contextmanager
+def started(*command: str, **options) -> Iterator[subprocess.Popen]:
+    """A process that does not outlast the block."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 class Steps(NamedTuple):
@@ -44,29 +94,33 @@ def steps(calls, *flags: str) -> Steps:
         if "Go." not in str(body["messages"][1]):  # a child's request
             return "Done."
         moments.append(time.perf_counter())
-        peaks.append(int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024)
+        peaks.append(int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / 1e6)
         server.requests[-1] = {}  # those of a long session would fill the memory
         return calls[len(moments) - 1] if len(moments) <= len(calls) else "Done."
 
-    with ModelServer(reply) as server:
-        command = [HARNESS, "run", "Go.", "--yes", "--context-window", "10000000", *flags, *server.flags]
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        said = process.communicate()[1].decode()
-    assert len(re.findall(r"(?m)^ +execute +\w+ ok", said)) == len(calls), said[-2000:]
-    return Steps([(end - start) * 1000 for start, end in pairwise(moments)][: len(calls)], peaks[len(calls)])
+    with _measurement(), ModelServer(reply) as server:
+        command = [HARNESS, "run", "Go.", "--yes", "--json", "--context-window", "10000000", *flags, *server.flags]
+        with started(*command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            result, said = process.communicate()
+        trace = json.loads(result)["trace"] if result else []
+        assert [each["outcome"] for each in trace if each["tool"]] == ["ok"] * len(calls), said.decode()[-2000:]
+        return Steps([(end - start) * 1000 for start, end in pairwise(moments)][: len(calls)], peaks[len(calls)])
+    return Steps([math.nan] * len(calls), math.nan)
 
 
 def median_ms(work: Callable[[], object], rounds: int = ROUNDS) -> float:
     times = []
-    while len(times) < rounds and sum(times) < ENOUGH_MS:
-        started = time.perf_counter()
-        work()
-        times.append((time.perf_counter() - started) * 1000)
-    return statistics.median(times)
+    with _measurement():
+        while len(times) < rounds and sum(times) < ENOUGH_MS:
+            start = time.perf_counter()
+            work()
+            times.append((time.perf_counter() - start) * 1000)
+        return statistics.median(times)
+    return math.nan
 
 
 def run(*command: str, stdin: bytes = b"", code: int = 0) -> bytes:
-    """The program's output. Another exit code than `code` ends the benchmark."""
+    """The program's output. Another exit code than `code` is a failure."""
     done = subprocess.run(command, input=stdin, capture_output=True)
     assert done.returncode == code, (command, done.returncode, (done.stdout + done.stderr).decode()[-2000:])
     return done.stdout
@@ -85,10 +139,10 @@ def python(name: str = "python", code: str = "pass", *arguments: str) -> Baselin
 
 
 def row(what: str, given: str, ms: float, baseline: Baseline, note: str = "") -> None:
-    timed.update(re.findall(r"`((?:harness )?[\w-]+)", what))
-    its_ms = f"{baseline.ms:,.{0 if baseline.ms >= 10 else 1}f}"
-    cells = [what, given, f"{ms:,.0f}", baseline.name, its_ms, f"{ms / baseline.ms:,.1f}", note]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    rows.append(Row(what, given, ms, baseline, note))
+    print(
+        f"{what}, {given or 'no input'}: {ms:,.0f} ms; {baseline.name} {baseline.ms:,.1f} ms. {note}", file=sys.stderr
+    )
 
 
 def command_row(line: str, given: str, baseline: Baseline, *more: str, **options) -> None:

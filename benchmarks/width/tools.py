@@ -8,7 +8,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from timing import HARNESS, ROUNDS, command_row, program, python, row, run, steps
+from timing import HARNESS, ROUNDS, apart, command_row, program, python, row, run, steps
 
 from harness_host.testing import call
 
@@ -59,7 +59,7 @@ def many_files(scale: int) -> None:
     writes = [call("shell", command=f"echo {n} > out.txt") for n in range(7)]
     cold, warm, bare = steps(writes[:1]), steps(writes), steps(writes, "--disable", "snapshots")
     row("`shell`, writing", given, warm.later_ms, bash)
-    row("Of that, snapshots", given, warm.later_ms - bare.later_ms, status)
+    row("`shell`, writing: the part of snapshots", given, warm.later_ms - bare.later_ms, status)
     row("`shell`, a turn's first write", given, warm.ms[0], status, f"{bare.ms[0]:,.0f} ms without snapshots")
     archive = program("tar", "tar", "--create", "--file=../files.tar", "--exclude=.git", ".")
     row("`shell`, a workspace's first write", given, cold.ms[0], archive, f"peak {cold.peak_mb:.0f} MB")
@@ -142,6 +142,7 @@ def other_tools(scale: int) -> None:
     command_row("remove", given, copy, "source", rounds=1)
 
 
+@apart()
 def _web_fetch(scale: int) -> None:
     class Quiet(SimpleHTTPRequestHandler):
         def log_message(self, *arguments):

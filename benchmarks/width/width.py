@@ -1,10 +1,12 @@
 """Times each tool, command and front end as users call it, on an input and one ten times larger, beside a baseline.
 
 Run it with the Python of `scripts/test`, which has every plugin: .venv/bin/python benchmarks/width/width.py
+It prints a Markdown table for each group, and its progress on stderr. It exits with 1 if a row failed or is missing.
 """
 
 import argparse
 import contextlib
+import math
 import os
 import re
 import sys
@@ -14,8 +16,9 @@ from pathlib import Path
 
 import commands
 import tools
-from timing import HARNESS, run, timed
+from timing import HARNESS, Row, apart, failures, rows, run
 
+from harness_host import counted
 from harness_host.testing import ModelServer
 
 GROUPS = {
@@ -31,6 +34,7 @@ def untimed() -> set[str]:
         run(HARNESS, "run", "Go.", *server.flags)
         listed = re.findall(r"(?m)^  (\S+)  ", run(HARNESS, "--help").decode().partition("Commands:")[2])
     offered = {each["function"]["name"] for each in server.requests[0]["tools"]}
+    timed = {name for each in rows for name in re.findall(r"`((?:harness )?[\w-]+)", each.what)}
     return {*offered, *(f"harness {name}" for name in listed)} - timed - ON_TEMPORAL
 
 
@@ -43,21 +47,46 @@ def fresh_workspace():
             yield
 
 
+def table(runs: list[list[Row]]) -> str:
+    """One line for each thing that was timed, with its figures at each scale side by side."""
+
+    def figure(ms: float) -> str:
+        return "failed" if math.isnan(ms) else f"{ms:,.{0 if abs(ms) >= 10 else 1}f}"
+
+    def cells(row: Row | None) -> list[str]:
+        if not row:
+            return [""] * 4
+        ms = f"{figure(row.ms)} ({row.note})" if row.note and not math.isnan(row.ms) else figure(row.ms)
+        return [row.given, ms, figure(row.baseline.ms), figure(row.ms / row.baseline.ms)]
+
+    by_name = [{row.what: row for row in run} for run in runs]
+    baselines = {row.what: row.baseline.name for run in runs for row in run}
+    lines = [["What", "Baseline", *["Input", "ms", "Baseline, ms", "Times"] * len(runs)]]
+    lines.append(["---", "---", *["---", "--:", "--:", "--:"] * len(runs)])
+    for what, baseline in baselines.items():
+        lines.append([what, baseline, *(cell for run in by_name for cell in cells(run.get(what)))])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--scales", nargs="+", type=int, choices=(1, 10), default=[1, 10])
     options = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    print("| What | Input | ms | Baseline | Its ms | Times | |\n|---|---|--:|---|--:|--:|---|")
     for group in options.groups:
+        runs = []
         for scale in options.scales:
-            started = time.monotonic()
-            with fresh_workspace():
+            start, first = time.monotonic(), len(rows)
+            with apart(), fresh_workspace():
                 GROUPS[group](scale)
-            print(f"{group} at scale {scale} took {time.monotonic() - started:.0f} s.", file=sys.stderr)
+            runs.append(rows[first:])
+            print(f"{group} at scale {scale} took {time.monotonic() - start:.0f} s.", file=sys.stderr)
+        print(f"### {group.replace('_', ' ').capitalize()}\n\n{table(runs)}\n", flush=True)
     if set(options.groups) == set(GROUPS) and 1 in options.scales and (missing := untimed()):
         sys.exit(f"These have no row: {', '.join(sorted(missing))}.")
+    if failures:
+        sys.exit(f"{counted(len(failures), 'measurement')} failed; the causes are above.")
 
 
 if __name__ == "__main__":

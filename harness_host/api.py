@@ -13,6 +13,7 @@ from harness_host.core.loop.checking import counts_as_verified
 from harness_host.core.loop.retry import SmartRetry
 from harness_host.core.loop.run import RunSetup
 from harness_host.core.loop.terminator import Terminator
+from harness_host.core.plugins.credentials import SECRET_MASK, mask_secrets, own_secrets, secrets_in
 from harness_host.core.plugins.host import Host
 from harness_host.core.plugins.loader import Plugin
 from harness_host.core.plugins.settings import read_config
@@ -141,6 +142,7 @@ __all__ = [
     "FORMAT",
     "PATH_LIMITS",
     "SECRET_FILES",
+    "SECRET_MASK",
     "Action",
     "Agent",
     "Ask",
@@ -267,8 +269,10 @@ __all__ = [
     "in_thread",
     "is_secret_file",
     "json_values",
+    "mask_secrets",
     "near_miss",
     "open_store",
+    "own_secrets",
     "page_of",
     "printable",
     "private_key_spans",
@@ -279,6 +283,7 @@ __all__ = [
     "retry_classifier",
     "rule",
     "run_sync",
+    "secrets_in",
     "shared_ends",
     "shorten",
     "suggest",

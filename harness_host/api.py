@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from harness_host.agents.harness import HarnessAgent
+from harness_host.agents.lazy_model import LazyModel
 from harness_host.agents.react import PlanAgent, ReActAgent
 from harness_host.agents.steps import Step
 from harness_host.core.journal.history import SessionHistory
@@ -182,6 +183,7 @@ __all__ = [
     "Image",
     "Key",
     "Layer",
+    "LazyModel",
     "Lease",
     "Limits",
     "LoopConfig",

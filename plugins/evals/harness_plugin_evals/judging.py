@@ -15,9 +15,7 @@ from harness_host import (
     History,
     Host,
     Layer,
-    Model,
-    ModelReply,
-    ModelRequest,
+    LazyModel,
     Profile,
     Rule,
     RuleEngine,
@@ -40,17 +38,6 @@ class _Change:
     @property
     def new(self) -> bytes | None:
         return self.file.read_bytes() if self.file.is_file() else None
-
-
-@dataclass(eq=False)
-class _JudgesModel(Model):
-    """Starts the settings' model only if a rule asks it something. A flow may have none, and a local one is slow."""
-
-    host: Host
-
-    async def complete(self, request: ModelRequest) -> ModelReply:
-        async with self.host.model() as started:
-            return await started.complete(replace(request, model=started))
 
 
 class Judges:
@@ -91,7 +78,7 @@ class Judges:
             session = None
             if any(rule.needs_session for rule in self._rules):  # for its sandbox and model; it runs no turn
                 use = {"shell"} & self._host.plugins.keys()
-                agent = HarnessAgent(_JudgesModel(self._host), use=use, host=self._host, workspace=workspace)
+                agent = HarnessAgent(LazyModel(self._host), use=use, host=self._host, workspace=workspace)
                 session = (await stack.enter_async_context(agent.open())).session
             for rule in self._rules:
                 engine = RuleEngine([rule], timeout=self._host.settings.limits.tool_seconds)

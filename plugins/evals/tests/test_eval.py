@@ -111,6 +111,12 @@ def test_a_command_judges_a_flow_that_has_no_model(harness):
     assert ran.returncode == 0, ran.stderr
 
 
+def test_a_judge_asks_the_settings_model(harness, evaluate):
+    server = harness.serve(lambda request: "8143")
+    evaluate(PORT + 'rules.kind.judge = "The answer is polite."', server)
+    assert "polite" not in str(server.requests[0]) and "The answer is polite." in str(server.requests[1])
+
+
 def test_a_run_is_stopped_at_its_time_limit(harness, evaluate):
     released = threading.Event()
     _, report = evaluate(PORT, harness.serve(lambda _: released.wait(120) and "Late."), "--time-limit", 0.5)

@@ -29,6 +29,7 @@ from harness_host.stores.urls import open_store
 
 _KEPT_FROM_ENVIRONMENT = ("model", "base_url", "context_window", "disable", "require", "shadow", "loop")
 _WITHHELD = "withheld:"
+_CREDENTIAL_IN_URL = re.compile(r"//[^/]*@|\?")
 
 
 @dataclass
@@ -54,13 +55,16 @@ class Profile:
             public, secret = self._split(layer)
             kept.append(public)
             secrets = settings.merge(secrets, secret)
+        flow = self.flow_source
+        if flow and self.flow and self._has_secret(self.flow.layer.values):
+            secrets["flow"], flow = flow[1], (flow[0], _WITHHELD)
         if uid and secrets:
             withheld.write(self.host.home, uid, secrets)
         return {
             "workspace": str(self.workspace),
             "config": str(self.config) if self.config else None,
             "flags": [each for index, each in enumerate(kept) if each and each not in kept[index + 1 :]],
-            "flow": self.flow_source,
+            "flow": flow,
             "readable": [str(path) for path in self.readable],
         }
 
@@ -81,7 +85,7 @@ class Profile:
         """What of a layer the journal may hold, and the plugins' secret settings."""
         public = {key: value for key, value in layer.items() if key not in ("store", "plugins")}
         secret: dict[str, Any] = {}
-        if re.search(r"//[^/]*@|\?", public.get("base_url", "")):
+        if _CREDENTIAL_IN_URL.search(public.get("base_url", "")):
             public["base_url"] = _WITHHELD
         for name, values in layer.get("plugins", {}).items():
             fields = plugin.settings_model.model_fields if (plugin := self.host.plugins.get(name)) else {}
@@ -89,6 +93,10 @@ class Profile:
                 is_secret = key in fields and _holds_secret(fields[key].annotation)
                 (secret if is_secret else public).setdefault("plugins", {}).setdefault(name, {})[key] = value
         return public, secret
+
+    def _has_secret(self, layer: Mapping[str, Any]) -> bool:
+        urls = (layer.get(key, "") for key in ("base_url", "store"))
+        return bool(self._split(layer)[1]) or any(map(_CREDENTIAL_IN_URL.search, urls))
 
     def read_flow(self, file: Path) -> None:
         content = settings.read_limited(file, settings.machine_layers())
@@ -172,12 +180,21 @@ class Profile:
             raise SetupError(
                 f"Session {session} was built in code, so it resumes from code: agent.resume({session!r})."
             )
+        secrets, flow = withheld.read(settings.default_home(), stored[0].data["uid"]), origin["flow"]
+        flow_text = secrets.pop("flow", None)
+        if flow and flow[1] == _WITHHELD:
+            if flow_text is None:
+                raise SetupError(
+                    f"The flow of session {session} holds a secret, so it is not in the journal. "
+                    "Resume it with the HARNESS_HOME in which it began."
+                )
+            flow = flow[0], flow_text
         profile = replace(
             self,
             workspace=workspace or Path(origin["workspace"]),
             config=self.config or (Path(origin["config"]) if origin["config"] else None),
-            earlier_flags=[*origin["flags"], withheld.read(settings.default_home(), stored[0].data["uid"])],
-            flow_source=origin["flow"],
+            earlier_flags=[*origin["flags"], secrets],
+            flow_source=flow,
             readable=[Path(path) for path in origin["readable"]],
             runs_agents=True,
         )

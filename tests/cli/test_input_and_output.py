@@ -87,3 +87,17 @@ def test_a_secret_setting_is_not_journaled_and_works_after_a_resume(harness, ins
     assert json.loads(harness.cli("resume", "s", "Connect.", "--json").stdout)["trace"][0]["data"] is True
     assert not [file for file in harness.home.glob("journal*") if file.is_file() and b"plum-4471" in file.read_bytes()]
     assert harness.cli("delete", "s").returncode == 0 and not list((harness.home / "withheld").iterdir())
+
+
+@pytest.mark.parametrize(
+    "setting", ['plugins.db.password = "plum-4471"', 'base_url = "http://ann:plum-4471@127.0.0.1/v1"']
+)
+def test_nor_is_a_flow_that_holds_a_secret(harness, install, tmp_path, setting):
+    install("db", SECRET.replace("settings.password.get_secret_value() ==", '"" !='))
+    flow = harness.use("db").write("flow.toml", f'{setting}\n[[agents]]\nname = "a"\ntools = ["connect", "connect"]')
+    assert harness.cli("run", "--flow", flow, "--session", "s", "--max-steps", 1).returncode == 4
+    flow.unlink()
+    store, other_home = f"--store=sqlite:///{harness.home}/journal.db", {"HARNESS_HOME": str(tmp_path / "other")}
+    assert "the HARNESS_HOME in which it began" in harness.cli("resume", "s", store, env=other_home).stderr
+    assert harness.cli("resume", "s", "--max-steps", 2).stdout == "true\n"
+    assert not [file for file in harness.home.glob("journal*") if file.is_file() and b"plum-4471" in file.read_bytes()]

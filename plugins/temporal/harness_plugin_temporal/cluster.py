@@ -78,8 +78,10 @@ class Cluster:
         """
         given = self._order(Task("unused", **options), _read_flow).model_copy(update={"task": None, "context": {}})
         await self.temporal.client()
-        journal = await self.store.read(session)
-        if not ((standing := Standing.of(journal)) and self._is_open(standing) and not options):
+        standing = Standing.of(await self.store.read(session))
+        if standing and standing.has_ended:
+            await waiting.until_closed(self.store, session)
+        if options or not (standing and self._is_open(standing)):
             async with owning(self.desk, session) as (journal, write):
                 await write((SUBMITTED, _continuation(session, journal, given).recorded()))
         await self._start(session)

@@ -1,6 +1,7 @@
 """Follows submitted sessions in the journal until each has a result."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from harness_plugin_temporal.orders import SUBMITTED, Standing
 
 _POLL_SECONDS = 0.1
 _WORKFLOW_CHECK_SECONDS = 2
+_CLOSING_SECONDS = 30
 
 
 class Watch:
@@ -35,6 +37,13 @@ class Watch:
                 listener(event)
 
 
+async def until_closed(store: Store, session: str, seconds: float = math.inf) -> None:
+    """A worker records the end of a turn before it closes the session. Until then, nobody else can take it up."""
+    deadline = time.monotonic() + min(seconds, _CLOSING_SECONDS)
+    while time.monotonic() < deadline and await store.owner(session):
+        await asyncio.sleep(_POLL_SECONDS / 5)
+
+
 async def wait(
     store: Store,
     temporal: Connection,
@@ -48,14 +57,16 @@ async def wait(
     names = list(sessions)
     watches = {name: Watch(store, name) for name in names}
     results: dict[str, OrchestrationResult] = {}
-    started = checked = time.monotonic()
+    checked = time.monotonic()
+    deadline = math.inf if timeout is None else checked + timeout
     lost: set[str] = set()
     while True:
         sweep = time.monotonic()
-        is_late = timeout is not None and sweep - started >= timeout
+        is_late = sweep >= deadline
         for name, watch in list(watches.items()):
             await watch.refresh(listener)
             if watch.standing.has_ended or is_late or (watch.standing.needs_human and not for_humans):
+                await until_closed(store, name, deadline - time.monotonic())
                 results[name] = watch.standing.result()
             elif name in lost:
                 error = (
@@ -75,7 +86,7 @@ async def wait(
             checked = sweep
             with suppress(TemporalError):  # the sessions go on when it is back
                 lost = await _without_workflow(temporal, watches)
-        await asyncio.sleep(pause if timeout is None else min(pause, started + timeout - time.monotonic()))
+        await asyncio.sleep(min(pause, deadline - time.monotonic()))
 
 
 async def _without_workflow(temporal: Connection, watches: dict[str, Watch]) -> set[str]:

@@ -20,6 +20,9 @@ from harness_plugin_temporal.workflow import SessionWorkflow
 
 log = logging.getLogger("harness_host.worker")
 
+# The driver paces the heartbeats, by the submitter's `heartbeat_seconds`. The SDK must not hold them back further.
+_HEARTBEAT_THROTTLE = timedelta(seconds=0.1)
+
 
 class Worker:
     """
@@ -68,7 +71,7 @@ class Worker:
             max_concurrent_workflow_tasks=8,  # a busy worker that took more would let them time out
             max_concurrent_activities=settings.concurrency,
             disable_eager_activity_execution=True,  # so a refused session reaches other workers
-            max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),
+            max_heartbeat_throttle_interval=_HEARTBEAT_THROTTLE,
             graceful_shutdown_timeout=timedelta(seconds=settings.grace_seconds),
         )
         running = asyncio.create_task(worker.run())

@@ -6,7 +6,7 @@ import threading
 import pytest
 from harness_plugin_temporal import Task
 
-from harness_host import Ask, HITLManager, SessionWaiting, SetupError, hookimpl, rule, tool
+from harness_host import Ask, ContextProvider, HITLManager, SessionWaiting, SetupError, hookimpl, rule, tool
 from harness_host.testing import call
 
 LONG = 120  # a wait that is never meant to run out
@@ -82,6 +82,22 @@ def test_a_known_session_gets_a_new_turn_and_never_shows_the_old_answer(fleet, b
     assert cluster.result("s", timeout=LONG).answer == "Nothing more."
 
 
+def test_a_result_is_given_once_the_session_can_take_a_new_turn(fleet):
+    class SlowToClose(ContextProvider):
+        async def close(self, session):
+            await asyncio.sleep(0.5)
+
+        @hookimpl
+        def harness_context_providers(self):
+            return [self]
+
+    fleet.harness.use(slow=SlowToClose())
+    fleet.worker(["One.", "Two."])
+    cluster = fleet.cluster()
+    answers = [cluster.result(cluster.submit("Go.", session="s"), timeout=LONG).answer for _ in range(2)]
+    assert answers == ["One.", "Two."]
+
+
 def test_a_batch_is_safe_to_submit_again(fleet, bank):
     fleet.worker([call("pay", to="ann"), "Paid."])
     cluster, tasks = fleet.cluster(), [Task(f"Pay {number}.", session=f"s{number}") for number in range(5)]
@@ -142,7 +158,7 @@ def test_cancelling(fleet, bank, when):
     cluster = fleet.cluster()
     session = cluster.submit("Pay.")
     if when != "queued":
-        fleet.worker(recheck_seconds=3600, heartbeat_seconds=1)
+        fleet.worker(recheck_seconds=3600)
         assert cluster.result(session, timeout=LONG).pending if bank.asks else bank.entered.wait(LONG)
     if when == "in temporal":
         ask_temporal(handle_of(cluster, session).cancel())

@@ -25,7 +25,8 @@ def write_then_answer(body):
 
 def test_submit_decide_and_wait_as_a_user_would(fleet):
     harness = fleet.harness.use("models", "files", "approval")
-    worker = harness.start("worker", *fleet.flags, *harness.serve(write_then_answer).flags)
+    patient = {"HARNESS_PLUGINS__TEMPORAL__REFUSAL_SECONDS": "3600"}  # so that a refused session is there to cancel
+    worker = harness.start("worker", *fleet.flags, *harness.serve(write_then_answer).flags, env=patient)
     waiting = harness.cli("submit", "Write it.", "--session", "s", "--wait", "--json", *fleet.flags)
     assert waiting.returncode == 3, waiting.stderr
     [request] = json.loads(waiting.stdout)["pending"]
@@ -98,7 +99,7 @@ def test_a_file_of_tasks_shows_a_progress_bar_and_returns_results_in_order(fleet
 def test_a_session_that_kills_its_workers_is_given_up(fleet):
     fleet.harness.write("team.py", AGENTS)
     worker = fleet.harness.start("worker", "--agent", "team:crasher", *fleet.flags)
-    cluster = fleet.cluster(heartbeat_seconds=2)
+    cluster = fleet.cluster(heartbeat_seconds=6)
     session = cluster.submit("Crash.", agent="team:crasher")
     assert worker.wait(120) == 9
     fleet.worker(max_takeovers=0)

@@ -108,7 +108,8 @@ def test_a_session_does_not_move_to_a_worker_without_the_rules_it_began_with(fle
     harness = fleet.harness.use(scripted=fleet.models)
     cluster, plain = fleet.cluster(), harness.host(model="scripted:model")
     stop = fleet.worker(["Done."] * 5, host=harness.use(acme=rule_pack()).host(model="scripted:model"))
-    assert cluster.result(cluster.submit("Go.", session="s", settings={"loop": {"max_steps": 1}})).reason == "max_steps"
+    cluster.submit("Go.", session="s", settings={"loop": {"max_steps": 1}})
+    assert cluster.result("s", timeout=LONG).reason == "max_steps"
     stop()
     fleet.worker(host=plain)
     cluster.resume("s", settings={"loop": {"max_steps": 5}})

@@ -155,7 +155,8 @@ def test_a_server_that_died_between_calls_is_started_again(harness, stdio):
         pid = json.loads(request.messages[-1].text)["pid"]
         os.kill(pid, signal.SIGKILL)
         await until(lambda: not is_running(pid))
-        await asyncio.sleep(0.1)  # a few turns of the loop, in which it sees the pipe close
+        for _ in range(100):  # the pipe is closed by now, and the loop needs a few turns to see that
+            await asyncio.sleep(0)
         return call("mcp__fix__about")
 
     run = using(harness, fix=stdio()).run([call("mcp__fix__about"), kill_it, "Done."])

@@ -2,6 +2,7 @@ import json
 import shutil
 import time
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import urlsplit
 
 import httpx2 as httpx
@@ -11,10 +12,18 @@ from playwright.sync_api import expect, sync_playwright
 expect.set_options(timeout=60_000)
 
 
+@pytest.fixture
+def connect():
+    """Makes HTTP clients that keep no connection: a server may close an idle one just as it is used again."""
+    options = {"timeout": 120, "trust_env": False, "limits": httpx.Limits(max_keepalive_connections=0)}
+    with ExitStack() as clients:
+        yield lambda url, **more: clients.enter_context(httpx.Client(base_url=url, **options, **more))
+
+
 class Served:
     """`harness serve` in a real process, on a free port."""
 
-    def __init__(self, harness, *flags, **options):
+    def __init__(self, harness, connect, *flags, **options):
         self.process = harness.start("serve", "--port", 0, *flags, **options)
         line = self.process.stdout.readline()
         assert line, self.process.stderr.read()
@@ -22,7 +31,7 @@ class Served:
         parts = urlsplit(self.link)
         self.url, self.token = f"http://{parts.netloc}", parts.fragment.removeprefix("token=")
         self.headers = {"Authorization": f"Bearer {self.token}"}
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.http = connect(self.url)
 
     def get(self, path, **query):
         return self.http.get(f"/api/{path}", params=query, headers=self.headers).raise_for_status().json()
@@ -45,15 +54,8 @@ class Served:
 
 
 @pytest.fixture
-def serve(harness):
-    with ExitStack() as clients:
-
-        def start(*flags, **options):
-            served = Served(harness, *flags, **options)
-            clients.callback(served.http.close)
-            return served
-
-        yield start
+def serve(harness, connect):
+    return partial(Served, harness, connect)
 
 
 @pytest.fixture(scope="module")

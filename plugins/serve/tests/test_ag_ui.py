@@ -7,7 +7,6 @@ import threading
 from contextlib import ExitStack
 
 import ag_ui.core as ag
-import httpx2 as httpx
 import pytest
 import uvicorn
 from fastapi import FastAPI
@@ -50,7 +49,7 @@ def said(events):
 
 
 @pytest.fixture
-def mount(harness):
+def mount(harness, connect):
     with ExitStack() as resources:
 
         def mount(script, rules=(), **options):
@@ -64,8 +63,7 @@ def mount(harness):
             thread.start()
             resources.callback(thread.join)
             resources.callback(setattr, server, "should_exit", True)
-            http = httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False)
-            return Client(resources.enter_context(http), agent, model)
+            return Client(connect(url, headers=headers), agent, model)
 
         yield mount
 

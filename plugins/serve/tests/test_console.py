@@ -102,7 +102,7 @@ def test_a_question_is_answered_and_the_servers_flags_stay_its_own(harness, serv
 
 
 def test_a_dead_letter_is_run_again_and_the_run_goes_on(harness, serve, page):
-    command = "if [ -e began ]; then touch again; else touch began; sleep 100; fi"
+    command = "if [ -e began ]; then touch again; else touch began; sleep 600; fi"
     model = harness.serve([call("shell", command=command), "Done."])
     run = harness.start("run", "Deploy", "--session", "s", "--yes", *model.flags)
     served = serve()
@@ -215,7 +215,7 @@ def test_over_postgresql_a_worker_continues_the_run(harness, serve, page, cluste
     page.goto(served.link)
     page.get_by_role("link", name="Write a.txt").click()
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("continued by a worker")
+    expect(page.locator("#toast")).to_contain_text("continued by a worker")  # it is hidden again after some seconds
     expect(page.get_by_role("heading", name="Completed")).to_be_visible()
     assert (harness.workspace / "a.txt").exists() and worker.poll() is None
 

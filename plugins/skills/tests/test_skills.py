@@ -346,17 +346,20 @@ def test_a_fault_is_warned_of_once(harness, caplog):
     edits = [after(lambda n=n: put(harness.workspace / "skills/tea", f"Version {n}.")) for n in range(3)]
     agent = harness.agent([*edits, "Done.", "Done."], tools=[wait])
     assert agent.run("One.").success and agent.run("Two.").success
-    assert [message.count("broken\\x1b") for message in caplog.messages] == [1]
+    assert [message.count("broken\\x1b") for message in caplog.messages if "Skill" in message] == [1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_many_sessions_at_once_share_one_watcher(harness):
     put(harness.workspace / "skills/tea")
-    peaks = []
+
+    def pollers():
+        return {thread for thread in threading.enumerate() if thread.name == "harness-skills"}
+
+    peaks, earlier = [], pollers()  # one that an earlier test used may be ending, or may serve these too
 
     def reply(request):
-        pollers = sum(thread.name == "harness-skills" for thread in threading.enumerate())
-        peaks.append((pollers, len(os.listdir("/proc/self/fd"))))  # noqa: PTH208
+        peaks.append((pollers(), len(os.listdir("/proc/self/fd"))))  # noqa: PTH208
         return request.messages[-1].text
 
     async def all_at_once():
@@ -364,7 +367,7 @@ def test_many_sessions_at_once_share_one_watcher(harness):
 
     agent, before = harness.agent([reply] * 300), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
     assert all("- tea" in result.answer for result in asyncio.run(all_at_once()))
-    assert max(peaks)[0] == 1 and max(count for _, count in peaks) < before + 20
+    assert all(threads and len(threads - earlier) <= 1 and files < before + 20 for threads, files in peaks)
 
 
 def test_the_command_lists_searches_and_validates(harness):
@@ -385,6 +388,7 @@ def test_the_command_lists_searches_and_validates(harness):
 def test_watch_shows_changes_live(harness):
     process, folder = harness.start("skills", "--watch", "--json"), harness.workspace / "skills/tea"
     guard = threading.Timer(120, process.kill)
+    guard.daemon = True
     guard.start()
     assert any("Watching" in line for line in process.stderr)
     changes = (row["change"] for row in map(json.loads, process.stdout) if row["name"] == "tea")

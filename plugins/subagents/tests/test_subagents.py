@@ -1,5 +1,6 @@
 import asyncio
 import re
+import time
 from collections import defaultdict
 
 import pytest
@@ -196,13 +197,15 @@ def test_a_call_cut_short_by_a_cancel_is_unknown_to_the_parent_too(harness, gate
     assert result.status == "waiting" and [each.outcome for each in result.dead_letters] == ["unknown"]
 
 
-def test_a_humans_time_and_a_wait_count_against_no_limit(harness, pay, paid):
+def test_a_humans_time_and_a_wait_count_against_no_limit(harness, pay, paid, monkeypatch):
     async def slow_human(request):
-        await asyncio.sleep(2.5)
+        for clock in (time.time, time.monotonic):
+            monkeypatch.setattr(time, clock.__name__, lambda clock=clock: clock() + 1000)
+        await asyncio.sleep(0.1)  # the timers that are now due come first
         return "approve"
 
     cast = Cast(root=[[start("a"), WAIT], "Done."], a=[call("pay", amount=5), "Paid."])
-    settings = {"plugins": {"subagents": {"timeout": 2}}, "settings": {"limits": {"tool_seconds": 2}}}
+    settings = {"plugins": {"subagents": {"timeout": 600}}, "settings": {"limits": {"tool_seconds": 600}}}
     result = harness.agent(cast, tools=[pay], rules=[confirm], on_need_human=slow_human, **settings).run("root")
     assert paid == [5] and children(result)[0]["status"] == "completed" and not result.dead_letters
 

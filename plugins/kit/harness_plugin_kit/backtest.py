@@ -1,7 +1,7 @@
 """`harness backtest`."""
 
 import json
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from harness_plugin_kit.common import (
     verifier_of,
     with_progress,
 )
+from harness_plugin_kit.declared import DeclaredRule
 from harness_plugin_kit.replay import Objection, Replay
 from harness_plugin_kit.transcripts import Unreadable, read_transcripts
 
@@ -100,8 +101,8 @@ class Report:
         reason = ": ".join(filter(None, (each.place, each.message))).replace("\n", "\n    ")
         say(f"{where}: {each.rule} {consequence}: {each.what}{'' if each.new else ' (as it did then)'}\n    {reason}")
 
-    def finish(self, noun: str, skipped: dict[str, str]) -> None:
-        """Print the scores and the summary."""
+    def finish(self, noun: str, skipped: dict[str, str], own: Collection[str]) -> None:
+        """Print the scores and the summary. Of the rules that were `skipped`, only the user's `own` are named."""
         has_labels = self._overall != Score()
         if self._as_json:
             rest: dict[str, object] = {"sessions": self.runs, "checks": self._replay.checks}
@@ -112,8 +113,10 @@ class Report:
                 rest["outcomes_by_rule"] = {name: asdict(score) for name, score in self._by_rule.items()}
             click.echo(("\n]," if self._has_begun else '{"objections": [],') + json.dumps(rest, indent=2)[1:])
         else:
-            for reason in dict.fromkeys(skipped.values()):
-                say(f"Not replayable: {', '.join(name for name in skipped if skipped[name] == reason)} ({reason})")
+            for name in (name for name in skipped if name in own):
+                say(f"Not replayable: {name} ({skipped[name]})")
+            if skipped.keys() - own:
+                say("Not replayable: the plugins' rules that need a live session or files (--json names them)")
             if has_labels:
                 say()
                 scores = [*self._by_rule.items(), ("any, except warnings", self._overall)]
@@ -142,7 +145,8 @@ def backtest(
         raise click.UsageError("Name sessions or files, or give --last; not both.")
     if from_files and not given:
         raise click.UsageError("Name the files to read, as in --from runs.jsonl.")
-    replay = Replay(verifier_of(launch, names), with_conditions=not names)
+    verifier = verifier_of(launch, names)
+    replay = Replay(verifier, with_conditions=not names)
     report, skipped = Report(replay, as_json), replay.not_replayable
     if from_files:
         interruptible(_replay_files(replay, report, list(_files(map(Path, given)))))
@@ -151,7 +155,8 @@ def backtest(
     for name, provider in launch.host.providers.items() if not names else ():
         if type(provider).rules is not ContextProvider.rules:
             skipped.setdefault(name, "a provider's rules exist only in a live session")
-    report.finish("run" if from_files else "session", skipped)
+    own = names or {rule.name for rule in verifier if isinstance(rule, DeclaredRule)}
+    report.finish("run" if from_files else "session", skipped, own)
     raise click.exceptions.Exit(1 if report.changed else 0 if replay.checks else NOTHING_CHECKED)
 
 
@@ -161,7 +166,7 @@ async def _replay_sessions(
     """A child is replayed with its root, since their rules see one history."""
     if sessions:
         for session in sessions:
-            await family_of(launch.store, session)  # so that an unknown name is refused before any output
+            await launch.sessions.aevents(session)  # so that an unknown name is refused before any output
         chosen = list(dict.fromkeys([await launch.sessions.root_of(session) for session in sessions]))
     else:
         roots = [each for each in await launch.store.sessions() if not each.parent and each.status != "new"]

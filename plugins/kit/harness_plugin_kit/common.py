@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import click
 
-from harness_host import Event, Rule, SetupError, Store, Verifier, events
+from harness_host import Event, Rule, SessionClient, Store, Verifier, events
 from harness_host.cli import Launch
 from harness_plugin_kit.declared import DeclaredRule
 
@@ -36,12 +36,14 @@ def verifier_of(launch: Launch, names: Collection[str] = (), where: Callable[[Ru
 
 async def family_of(store: Store, session: str) -> dict[str, list[Event]]:
     """The events of a session and of its descendants, by name. They may still be running."""
-    if not (stored := await store.read(session)):
-        raise SetupError(f"There is no session {session!r} in this store. `harness sessions` lists them.")
-    family = {session: stored}
+    return await _family(store, await SessionClient(store).aevents(session))
+
+
+async def _family(store: Store, stored: list[Event]) -> dict[str, list[Event]]:
+    family = {stored[0].session: stored}
     for name in dict.fromkeys(event.data["session"] for event in stored if events.CHILD.matches(event)):
-        if await store.read(name):  # a fork outlives the children of its original
-            family |= await family_of(store, name)
+        if child := await store.read(name):  # a fork outlives the children of its original
+            family |= await _family(store, child)
     return family
 
 

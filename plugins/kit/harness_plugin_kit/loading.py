@@ -6,22 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from harness_host import History, Middleware, PastCall, Rule, Session, SetupError, near_miss, suggest
-from harness_plugin_kit.command_rules import CommandRule
-from harness_plugin_kit.content_rules import PatternRule, SchemaRule
 from harness_plugin_kit.declaration import Declaration, Limit
 from harness_plugin_kit.declared import DeclaredRule
 from harness_plugin_kit.limits import LimitRule, UserLimitRule
-from harness_plugin_kit.policy_rules import AfterRule, ExpectRule, JudgeRule, WhenRule
-
-_KINDS: dict[str, type[DeclaredRule]] = {
-    "require": PatternRule,
-    "forbid": PatternRule,
-    "command": CommandRule,
-    "after": AfterRule,
-    "limit": LimitRule,
-    "expect": ExpectRule,
-    "judge": JudgeRule,
-}
 
 
 def rules_from(file: Path, *, shown_as: Path | None = None) -> list[Rule]:
@@ -57,11 +44,25 @@ def _declaration(file: Path, name: str, table: Any, shared: Any) -> Declaration:
 
 def declared_rule(name: str, declaration: Declaration, folder: Path) -> Rule:
     """The rule that a table declares. A schema's path starts from `folder`."""
+    # Imported here, since most runs declare no rule.
+    from harness_plugin_kit.command_rules import CommandRule
+    from harness_plugin_kit.content_rules import PatternRule, SchemaRule
+    from harness_plugin_kit.policy_rules import AfterRule, ExpectRule, JudgeRule, WhenRule
+
     if declaration.json_schema is not None:
         return SchemaRule(name, declaration, folder)
     if declaration.limit and declaration.limit.per == "user":
         return UserLimitRule(name, declaration)
-    return next((kind for key, kind in _KINDS.items() if getattr(declaration, key)), WhenRule)(name, declaration)
+    kinds: dict[str, type[DeclaredRule]] = {
+        "require": PatternRule,
+        "forbid": PatternRule,
+        "command": CommandRule,
+        "after": AfterRule,
+        "limit": LimitRule,
+        "expect": ExpectRule,
+        "judge": JudgeRule,
+    }
+    return next((kind for key, kind in kinds.items() if getattr(declaration, key)), WhenRule)(name, declaration)
 
 
 class SetUpCheck(Middleware):

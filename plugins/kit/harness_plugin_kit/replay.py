@@ -89,7 +89,7 @@ class Replay:
         """The objections to a stored session, which is the first of `family`, and to its children."""
         states = {name: ReplayedState() for name in family}
         root, *children = states.values()
-        heard = {each for stored in family.values() for each in _heard(stored)}
+        heard: set[tuple[object, ...]] | None = None  # it takes a replay of its own, and most sessions need none
         of_last_agents = {(name, seq) for name, stored in family.items() for seq in _final_answers(stored)}
         stopped = set[tuple[str, int]]()
         for event in heapq.merge(*family.values(), key=lambda event: event.time):
@@ -112,6 +112,8 @@ class Replay:
                 point = state.session, check.on, call.id if call else (state.turn, step)
                 was_refused = call is not None and not call.started
                 for finding in await self._objecting(check, state is not root):
+                    if heard is None:
+                        heard = {each for stored in family.values() for each in _heard(stored)}
                     is_new = not was_refused and (*point, finding.rule, finding.status) not in heard
                     yield _objection(state.session, state.turn, step, finding, check, is_new)
                 if events.CALL_STARTED.matches(event):

@@ -90,6 +90,9 @@ def test_installed_conditions_and_what_cannot_be_replayed(kit, deployed, install
     ended = kit("", "backtest", "bold", "--json")
     assert [each[1:3] for each in objections(ended)] == [(1, "offline"), (2, "offline"), (3, "two_calls")]
     assert [each["rule"] for each in json.loads(ended.stdout)["not_replayable"]] == ["alive", "of_files"]
+    said = kit("[.mine]\nfiles = ['*.md']\nforbid = 'x'", "backtest", "bold").stdout
+    assert "replayable: mine (it needs the workspace's files" in said and "alive" not in said and "--json names" in said
+    assert "replayable: alive (" in kit("", "backtest", "--rule", "alive").stdout
 
 
 def test_what_the_run_heard_then_is_no_news(harness, kit):

@@ -43,6 +43,7 @@ class DamagedJournal:
             _overwrite(copy, 0, blank.read_bytes()[:page_size])
             _overwrite(copy, _PAGE_COUNT, bytes(4))
             self._database = sqlite3.connect(copy)
+        self._one("BEGIN")  # or each query would lock the file anew
         # The rows are put in order on disk, so that memory holds one session at a time.
         self._found = sqlite3.connect(copy.with_name("found.db"))
         self._found.execute("CREATE TABLE events (id, seq, type, ref, time, data, PRIMARY KEY (id, seq))")
@@ -58,9 +59,11 @@ class DamagedJournal:
         """Every session of which there is a trace, oldest first. One that has lost its start has no events."""
         found = {id for (id,) in self._found.execute("SELECT DISTINCT id FROM events")}
         listed = {id for id, (_, _, updated) in self._listed.items() if updated}
+        taken = set[str]()  # damage can turn one name into another
         for id in sorted(id for id in found | listed if isinstance(id, int)):
             name = self._names.get(id)
-            yield self._remains(id, name if name and isinstance(name, str) else f"salvaged-{id}")
+            taken.add(name := name if name and isinstance(name, str) and name not in taken else f"salvaged-{id}")
+            yield self._remains(id, name)
 
     def close(self) -> None:
         """Let go of the scratch files."""
@@ -96,15 +99,23 @@ class DamagedJournal:
         return None
 
     def _rows(self, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
-        """One query for each row, so that a bad row costs no other. Steps lengthen while nothing can be read."""
-        query = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
+        """Past a fault, rows are sought one by one, so that it costs no other. Steps lengthen while none is found."""
+        onward = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid"
+        query = f"{onward} LIMIT 1"
         last, wanted = 0, 1
         while wanted < _LAST_ROWID:
             row = self._one(query, wanted)
             # A row whose number is damaged is not found under that number, and must not make this skip the rest.
             if row and (row[0] == wanted or (row[0] > wanted and self._one(query, row[0]) == row)):
                 yield row[1:]
-                last, wanted = row[0], row[0] + 1
+                last = row[0]
+                with suppress(sqlite3.DatabaseError, UnicodeDecodeError):
+                    for row in self._database.execute(onward, (last + 1,)):
+                        if row[0] != last + 1:
+                            break
+                        yield row[1:]
+                        last += 1
+                wanted = last + 1
             else:
                 wanted += 1 + (wanted - last) // 1000
 

@@ -1,5 +1,6 @@
 """`harness salvage`: builds a sound journal from what can be read of a damaged one."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
@@ -18,6 +19,7 @@ from harness_host.cli import Launch, interruptible, json_option, place_options, 
 from harness_plugin_sessions.damaged import DamagedJournal, Remains
 from harness_plugin_sessions.transfer import restore
 
+_EVENTS_AT_ONCE = 1000
 _REASON = "journal_damaged"
 _LOST = (
     "The journal was damaged, and part of this session is lost. More may have been done than it shows, "
@@ -82,18 +84,28 @@ def _unused(file: Path) -> Iterator[bool]:
 async def _rebuild(damaged: DamagedJournal, store: Store) -> dict[str, Any]:
     report: dict[str, Any] = {"whole": 0, "cut_short": [], "lost": [], "set_aside": None}
     harmed = cache(lambda: {each.name for each in damaged.sessions() if not each.is_whole})
+    batch, size = list[list[Event]](), 0
     for remains in damaged.sessions():
         # A parent would do again the work of a child whose record is lost.
         awaited = {child["session"] for child in remains.state.children.values() if "reason" not in child}
         if not remains.events:
             report["lost"].append(remains.name)
         elif remains.is_whole and not (awaited and awaited & harmed()):
-            await restore(store, remains.events, sync=False)
+            batch.append(remains.events)
             report["whole"] += 1
         else:
-            await restore(store, [*remains.events, *_ending(remains)], sync=False)
+            batch.append([*remains.events, *_ending(remains)])
             report["cut_short"].append(remains.name)
+        if (size := size + len(remains.events)) >= _EVENTS_AT_ONCE:
+            await _restore_all(store, batch)
+            batch, size = [], 0
+    await _restore_all(store, batch)
     return report
+
+
+async def _restore_all(store: Store, sessions: list[list[Event]]) -> None:
+    """Writes that are made at the same time share a transaction."""
+    await asyncio.gather(*(restore(store, each, sync=False) for each in sessions))
 
 
 def _ending(remains: Remains) -> Iterator[Event]:

@@ -1,6 +1,7 @@
 import json
 import random
 import sqlite3
+import struct
 from contextlib import closing
 
 import pytest
@@ -89,6 +90,13 @@ def test_damage_within_a_row(harness, journal, junk):
     overwrite(journal, journal.read_bytes().rindex(b"receipt-for-s2c"), junk)
     assert "harness salvage" in harness.cli("show", "s2").stderr
     assert salvage(harness)[1]["cut_short"] == ["s2"]
+
+
+def test_a_name_that_damage_turned_into_anothers_loses_neither_session(harness, journal):
+    content = journal.read_bytes()
+    overwrite(journal, content.index(b"s3" + struct.pack(">d", stored(journal)["s3"][-1].time)), b"s2")
+    code, report = salvage(harness)
+    assert (code, report["whole"]) == (0, 12) and stored(journal).keys() == {*NAMES, "salvaged-4"} - {"s3"}
 
 
 def test_whichever_pages_are_lost_a_session_called_whole_is_whole(journal, tmp_path):

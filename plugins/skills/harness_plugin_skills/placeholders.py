@@ -9,20 +9,20 @@ from typing import TypedDict
 
 from harness_host.skills import Skill
 
+# The patterns are compiled on first use, and not at start-up.
 # `$1` is the second argument, but `$1.50` and `\$1` are none.
 _VALUE = r"\$ARGUMENTS(?:\[\d{1,3}\])?|(?<!\\)\$\d(?!\w|[.,]\d)|\$\{CLAUDE_[A-Z_]+\}"
-_IN_TEXT = re.compile(
-    r"(?<![^\s(:=\"'])!`(?P<command>[^`\n]+)`"
+_IN_TEXT = (
+    r"(?m)(?<![^\s(:=\"'])!`(?P<command>[^`\n]+)`"
     r"|^```![ \t]*\n(?P<block>(?:(?!```).*\n)+)```"
     r"|(?<![^\s(])@(?P<file>[\w~./$\{][^\s`'\"),;]{0,1000})"
-    rf"|{_VALUE}",
-    re.MULTILINE,
+    rf"|{_VALUE}"
 )
-_IN_COMMAND = re.compile(rf"\\.|\$\(|['\"()\n]|(?<![^\s;&|(])#|{_VALUE}")
+_IN_COMMAND = rf"\\.|\$\(|['\"()\n]|(?<![^\s;&|(])#|{_VALUE}"
 _CLOSERS = {"'": "'", '"': '"', "$(": ")", "(": ")", "#": "\n"}
 # Quotes do not keep a value from being run in a here-document, backticks, $'...', arithmetic or ${name:-...}.
 # The unpaired brackets of `case` hide which quotes are open.
-_DEFEATS_QUOTES = re.compile(r"(?<!<)<<(?!<)|`|\$'|\(\(|\$\[|\$\{[^}]{0,200}\$|\besac\b")
+_DEFEATS_QUOTES = r"(?<!<)<<(?!<)|`|\$'|\(\(|\$\[|\$\{[^}]{0,200}\$|\besac\b"
 _MOST_CALLS = 50
 
 
@@ -49,7 +49,7 @@ class Template:
     def calls(self) -> list[Call]:
         """A call for each !`command`, and for each @path that names a file."""
         calls: list[Call] = []
-        for match in _IN_TEXT.finditer(self._body):
+        for match in re.finditer(_IN_TEXT, self._body):
             if not (call := self._call(match)) or call in calls or len(calls) == _MOST_CALLS:
                 continue
             if call["tool"] == "shell" or self._is_file(call["arguments"]["path"]):
@@ -71,7 +71,7 @@ class Template:
             return mention if result is None else f"{mention}\n<file>\n{result}\n</file>\n"
 
         self._room = max(len(self._arguments), 100_000)
-        return _IN_TEXT.sub(fill, self._body)
+        return re.sub(_IN_TEXT, fill, self._body)
 
     def _call(self, match: re.Match[str]) -> Call | None:
         if command := match["command"] or match["block"]:
@@ -120,6 +120,6 @@ class Template:
             quoted.append(token)
             return f"{quote}{text}{quote}"
 
-        filled = _IN_COMMAND.sub(fill, command)
-        is_unsafe = any(not token.startswith("${") for token in quoted) and _DEFEATS_QUOTES.search(command)
+        filled = re.sub(_IN_COMMAND, fill, command)
+        is_unsafe = any(not token.startswith("${") for token in quoted) and re.search(_DEFEATS_QUOTES, command)
         return None if is_unsafe else filled

@@ -1,6 +1,7 @@
 """The settings, and the places that they lead to."""
 
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -36,10 +37,7 @@ def places(settings: Settings, host: HostView, workspace: Path | None, *, lean: 
     found = [Place(folder) for folder in named]
     if workspace:
         within = None if host.trust(workspace).covers_workspace() else workspace
-        found += (Place(workspace / folder, within, label="project") for folder in WORKSPACE_FOLDERS)
-        found += (each for top in DOT_FOLDERS for each in _commands_and_agents(workspace / top, "project", within))
-        for top in (Path.home() / ".agents", host.home, Path.home() / ".claude"):
-            found += [Place(top / "skills", label="user"), *_commands_and_agents(top, "user")]
+        found += _usual_places(workspace, within, Path.home(), host.home)
         found += (Place(root, holds="plugin") for root in host.collect("skills_plugin_directories"))
     # Installed files seldom change, and watching them would cost every run the import of watchdog.
     installed = [
@@ -54,8 +52,17 @@ def places(settings: Settings, host: HostView, workspace: Path | None, *, lean: 
     unbounded = {place.path for place in found if not place.within}
     first: dict[Path, Place] = {}
     for place in found:
-        first.setdefault(place.path, place._replace(within=None) if place.path in unbounded else place)
+        first.setdefault(place.path, place._replace(within=None) if place.within and place.path in unbounded else place)
     return list(first.values())
+
+
+@lru_cache(maxsize=16)  # every session asks, and paths are slow to make and to hash
+def _usual_places(workspace: Path, within: Path | None, user_home: Path, harness_home: Path) -> tuple[Place, ...]:
+    found = [Place(workspace / folder, within, label="project") for folder in WORKSPACE_FOLDERS]
+    found += (each for top in DOT_FOLDERS for each in _commands_and_agents(workspace / top, "project", within))
+    for top in (user_home / ".agents", harness_home, user_home / ".claude"):
+        found += [Place(top / "skills", label="user"), *_commands_and_agents(top, "user")]
+    return tuple(found)
 
 
 def _commands_and_agents(top: Path, label: str, within: Path | None = None) -> list[Place]:

@@ -15,15 +15,18 @@ def text_block(text: str) -> schema.TextContentBlock:
 
 def fenced(text: str) -> str:
     """Editors read text as Markdown. Within this fence, none of it is markup."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = _ticks(text, 3)
     return f"{fence}\n{printable(text).rstrip()}\n{fence}"
 
 
 def quoted(text: str) -> str:
     """The text on one line, as Markdown code."""
-    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
-    space = " " if "`" in text else ""
+    ticks, space = _ticks(text, 1), " " if "`" in text else ""
     return f"{ticks}{space}{' '.join(printable(text).splitlines())}{space}{ticks}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def literal(text: str) -> list[Any]:

@@ -21,6 +21,7 @@ from harness_host import (
     Session,
     SetupError,
     TermReason,
+    events,
     resolved,
     shorten,
     suggest,
@@ -230,7 +231,7 @@ class Conversation:
         return schema.PromptResponse(stop_reason=stop, field_meta={"harness": facts})
 
     def _turns_ended(self) -> int:
-        return len(self._session.events("turn_ended"))
+        return len(self._session.events(events.TURN_ENDED))
 
     def cancel(self) -> None:
         """Interrupt the turn. A second cancel must not cut short the tidying up after the first."""

@@ -20,8 +20,8 @@ Commit = Callable[[Sequence[Write]], Awaitable[Sequence[Any]]]
 
 
 class Batches:
-    def __init__(self, line: LockPerLoop) -> None:
-        self._line = line
+    def __init__(self, turns: LockPerLoop) -> None:
+        self._turns = turns
         self._open: dict[asyncio.AbstractEventLoop, list[Write]] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
@@ -35,7 +35,7 @@ class Batches:
         return write.done
 
     async def _run(self, loop: asyncio.AbstractEventLoop, commit: Commit) -> None:
-        async with self._line.turn():
+        async with self._turns.turn():
             batch = self._open.pop(loop)
             try:
                 outcomes = await commit(batch)

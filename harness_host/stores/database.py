@@ -51,8 +51,8 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path, self.is_stalled = path, False
-        self._lock, self._line = threading.Lock(), LockPerLoop()
-        self._batches = Batches(self._line)
+        self._lock, self._turns = threading.Lock(), LockPerLoop()
+        self._batches = Batches(self._turns)
         with self.faults():
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):  # closing a descriptor of a database in use would drop its locks
@@ -210,7 +210,7 @@ class Database:
 
         async def attempt() -> list[T]:
             await asyncio.sleep(0)  # so that a loop of reads can be interrupted
-            async with self._line.turn():
+            async with self._turns.turn():
                 if by_key and self._lock.acquire(blocking=False):
                     try:
                         if len(few := selected(f"{query} LIMIT {_FEW_ROWS}")) < _FEW_ROWS:

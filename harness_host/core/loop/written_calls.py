@@ -5,9 +5,8 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness_host.core.spec.messages import ToolCall
 
@@ -43,8 +42,7 @@ _IN_PYTHON = r"(?:\A\s*\[|```tool_(?:code|call)\s+(?:print\()?(?:\w+\.)?)TOOL\((
 Tools = Mapping[str, Collection[str]]  # the offered tools, each with the names of its parameters
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     """What a reply says before its calls, and the calls. With none, they could not be read."""
 
     text: str

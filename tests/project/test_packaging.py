@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,11 @@ def test_from_a_wheel_built_from_the_sdist_with_plugins_added_and_removed(source
     installed.uv_install(source / "plugins/checks")
     assert "_bundled" not in run(*where, cwd=tmp_path)
     installed.assert_works()
+    [metadata] = tmp_path.glob("**/harness_plugin_checks-*.dist-info/METADATA")
+    text = metadata.read_text()
+    metadata.unlink()  # it may be a link into uv's cache
+    metadata.write_text(re.sub(r"(?m)^Version: .*", "Version: 0.0.1", text))
+    assert "Run `pip uninstall harness-plugin-checks`" in installed.plugins()["checks"]["error"]
     installed.pip("uninstall", "--yes", "harness-plugin-checks")
     installed.assert_works()
 

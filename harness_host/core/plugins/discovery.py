@@ -39,6 +39,11 @@ def is_bundled(entry: EntryPoint) -> bool:
     return entry.dist in _hosts(tuple(sys.path))
 
 
+def hides_bundled(entry: EntryPoint) -> bool:
+    """Whether it is a separately installed copy of a package that the host carries too."""
+    return any(is_bundled(each) and each.module == entry.module for each in _installed(tuple(sys.path))[entry.group])
+
+
 def owner(entry: EntryPoint) -> str | None:
     """The plugin whose package holds a command, an export or a display."""
     package = entry.module.partition(".")[0]

@@ -10,7 +10,7 @@ from typing import Any
 import pluggy
 
 from harness_host.core.plugins.discovery import PLUGINS, discover
-from harness_host.core.plugins.loader import Plugin
+from harness_host.core.plugins.loader import Manager, Plugin
 from harness_host.core.plugins.middleware import MiddlewareStack
 from harness_host.core.plugins.policy import check_requirement
 from harness_host.core.plugins.settings import combine, default_home, plugin_settings
@@ -76,7 +76,6 @@ class Host:
         self.classifiers: list[RetryClassifier] = self.collect("harness_retry_classifiers")
         self.middleware: list[Middleware] = self.collect("harness_middleware")
         self.observers: list[Observer] = self.collect("harness_observers")
-        self.skill_directories: list[Path] = self.collect("harness_skill_directories")
         self.diagnostics: list[Diagnostic] = self.collect("harness_diagnostics")
         self.trusted_files: list[str] = self.collect("harness_trusted_files")
         self.rule_sources: list[RuleSource] = self.collect("harness_rule_sources")
@@ -180,7 +179,7 @@ class Host:
         return sorted(records, key=lambda record: getattr(record, "priority", 0))
 
     def _load(self) -> None:
-        manager = pluggy.PluginManager("harness_host")
+        manager = Manager("harness_host")
         manager.add_hookspecs(hooks)
         for plugin in self.plugins.values():
             if plugin.name not in self.settings.disable:

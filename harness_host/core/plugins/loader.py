@@ -14,7 +14,7 @@ from typing import Any, Literal
 import pluggy
 from pydantic import BaseModel
 
-from harness_host.core.plugins.discovery import is_bundled
+from harness_host.core.plugins.discovery import hides_bundled, is_bundled
 from harness_host.core.spec.errors import SetupError, describe
 from harness_host.core.spec.hooks import RECORDS
 from harness_host.core.spec.options import Options
@@ -22,6 +22,14 @@ from harness_host.core.spec.rules import Rule, as_rule
 from harness_host.core.spec.tools import Tool, as_tool
 from harness_host.core.util.spelling import suggest
 from harness_host.core.version import __version__
+
+
+class Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        # pluggy's own look at a name is slow, and most names in a module are not functions.
+        if inspect.ismodule(plugin) and not inspect.isroutine(vars(plugin).get(name)):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
 
 
 @dataclass
@@ -98,7 +106,13 @@ class Plugin:
             return
         from packaging.requirements import Requirement
         from packaging.utils import canonicalize_name
+        from packaging.version import Version
 
+        if hides_bundled(entry) and Version(self.version) < Version(__version__):
+            raise SetupError(
+                f"{entry.dist.name} {self.version} hides the newer copy that comes with harness-host {__version__}. "
+                f"Run `pip uninstall {entry.dist.name}`"
+            )
         for wanted in (Requirement(line) for line in entry.dist.requires or () if line.lower().startswith("harness")):
             if canonicalize_name(wanted.name) == "harness-host" and not wanted.specifier.contains(__version__, True):
                 raise SetupError(f"it needs harness-host{wanted.specifier}, and this is {__version__}")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_host import (
+    SECRET_MASK,
     Action,
     Check,
     Fail,
@@ -22,8 +23,9 @@ from harness_host import (
     as_text,
     in_thread,
     is_secret_file,
+    mask_secrets,
+    own_secrets,
 )
-from harness_plugin_approval.credentials import MASK, mask, own_keys
 from harness_plugin_approval.key_text import WITHHELD, is_key, key_pieces, withhold
 from harness_plugin_approval.patterns import SECRET
 
@@ -46,11 +48,11 @@ class Withholding(Middleware):
         self._host, self._shows_passwords = host, shows_passwords
 
     @cached_property
-    def _keys(self) -> list[str]:
-        return own_keys(self._host)
+    def _keys(self) -> set[str]:
+        return own_secrets(self._host.layers)
 
     def _mask(self, text: str, but_for: str = "") -> str:
-        return text if self._shows_passwords else mask(text, self._keys, but_for=but_for)
+        return text if self._shows_passwords else mask_secrets(text, self._keys, but_for=but_for)
 
     async def describe(
         self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[Action]]
@@ -150,7 +152,7 @@ class SecretsStayInFiles(Rule):
         assert check.action
         marker = _marker_in(check)
         texts = _heads(session.workspace, check.action.paths) if session.workspace else []
-        if any(marker in text for text in texts) and not _pieces_in(texts) and all(mask(t) == t for t in texts):
+        if any(marker in text for text in texts) and not _pieces_in(texts) and all(mask_secrets(t) == t for t in texts):
             return None  # the file has these very words, as a manual may
         return Fail(
             f"{marker} stands for text that this would destroy. "
@@ -160,4 +162,4 @@ class SecretsStayInFiles(Rule):
 
 def _marker_in(check: Check) -> str:
     arguments = as_text(check.arguments)
-    return next((marker for marker in (WITHHELD, MASK) if marker in arguments), "")
+    return next((marker for marker in (WITHHELD, SECRET_MASK) if marker in arguments), "")

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness_host import CommandResult, LoopState, Session, SetupError, ToolError, in_thread
+from harness_host import CommandResult, LoopState, Session, SetupError, ToolError, in_thread, own_secrets
 from harness_plugin_shell.settings import Settings
 
 if TYPE_CHECKING:
@@ -145,7 +145,6 @@ class LocalExecutor:
         self, command: str, network: bool, read_only: bool, shared: list[Path]
     ) -> tuple[Orders, Policy | None]:
         from harness_plugin_shell.places import trusted_program
-        from harness_plugin_shell.provider_keys import keys_in
         from harness_plugin_shell.sandbox import Unavailable
         from harness_plugin_shell.variables import environment
 
@@ -156,7 +155,7 @@ class LocalExecutor:
                 orders = sandbox.orders(policy, folder, network=network) if policy else {}
             except Unavailable as error:
                 raise ToolError(f"The command could not be started: {error}. See `harness doctor`.") from None
-            keys = keys_in(self._session.host.layers)
+            keys = own_secrets(self._session.host.layers)
             env = environment(self._settings, self._workspace, folder / "tmp", sandbox, policy, command, keys)
         # A new harness.toml counts only after `harness trust`, and is the user's own unless the command names it.
         new_settings = self._workspace / "harness.toml"

@@ -6,17 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from harness_host import SECRET_MASK, mask_secrets, secrets_in
 from harness_plugin_shell.history import History
 from harness_plugin_shell.policy import Planner
 from harness_plugin_shell.repositories import stamp_of
 
-MASK = "[secret withheld]"
-
 _LARGEST_FILE = 1_000_000
-_ASSIGNED = re.compile(
-    r"""(?i)(?:key|token|secret|pass(?:word|wd)?|pwd|auth)["']?[ \t]*[=:][ \t]*["']?([^\s"']{8,})"""
-    r"|authorization: \w+ ([\w.~+/=-]{8,})|://[^\s/:@]*:([^\s/]{8,})@|://([^\s/:@]{16,})[:@](?=[^\s/]*@|(?<=@))"
-)
 _PRINTS_FILES = re.compile(r"\b(show|diff|grep|cat-file|blame|annotate|archive|format-patch)\b")
 _WITH_PATCHES = re.compile(r"\s(-[pucULv]|--patch|--cc|--word-diff)")  # as options of `log`, `stash` or `status`
 # What git, grep and `cat -n` put before a line: a patch's signs, a file's name, a line's number, or blame's brackets.
@@ -50,28 +45,17 @@ class Masker:
                 for top in self._planner.work_trees():
                     history = self._histories.setdefault(top, History(top, self._planner.why_hidden))
                     history.update()
-                    self._credentials |= {value for text in history.secret for value in _credentials_in(text)}
+                    self._credentials |= {value for text in history.secret for value in secrets_in(text)}
                     output = _without_lines(output, command, history)
-        for value in sorted((each for each in self._credentials if each in output), key=len, reverse=True):
-            output = output.replace(value, MASK)
-        return output
+        return mask_secrets(output, self._credentials, by_shape=False)
 
     def _read_files(self) -> None:
         for file in self._planner.files_with_credentials():
             if (stamp := stamp_of(file)) != self._stamps.get(file):
                 with suppress(OSError):
                     if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
-                        self._credentials |= {*_credentials_in(file.read_bytes().decode(errors="replace"))}
+                        self._credentials |= secrets_in(file.read_bytes().decode(errors="replace"))
                 self._stamps[file] = stamp
-
-
-def _credentials_in(text: str) -> Iterator[str]:
-    """Those that cannot be taken for a word or a path, so that `PASSWORD=postgres` does not mask every `postgres`."""
-    for found in _ASSIGNED.finditer(text):
-        value = found[found.lastindex or 0]
-        is_mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-        if (is_mixed or len(value) >= 20) and not re.match(r"[.~]*/|\$[{(]", value):
-            yield value
 
 
 def _without_lines(output: str, command: str, history: History) -> str:
@@ -92,7 +76,7 @@ def _without_lines(output: str, command: str, history: History) -> str:
         found -= history.in_open_files(found)
     for index, line in enumerate(endings):
         if hidden := next(filter(found.__contains__, line), None):
-            lines[index] = lines[index].rstrip().removesuffix(hidden) + MASK
+            lines[index] = lines[index].rstrip().removesuffix(hidden) + SECRET_MASK
     return "\n".join(lines)
 
 

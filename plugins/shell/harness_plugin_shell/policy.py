@@ -11,10 +11,9 @@ from os.path import exists, expanduser, isfile, islink, lexists
 from pathlib import Path
 from typing import Literal
 
-from harness_host import PATH_LIMITS, Session, ToolError
+from harness_host import PATH_LIMITS, Session, ToolError, own_secrets
 from harness_plugin_shell import places, repositories
 from harness_plugin_shell.places import real, within
-from harness_plugin_shell.provider_keys import files_with_keys
 from harness_plugin_shell.settings import Settings
 from harness_plugin_shell.survey import Access, Survey, has_secret_name
 
@@ -97,9 +96,9 @@ class Planner:
         self._survey = Survey(self._left_by_limits if self.has_limits else None)
         self._readable, self._opened = named(settings.readable), named(settings.writable)
         self._hidden = [*named(settings.hidden), *map(real, session.private_paths)]
-        self._with_keys = [
-            file for file in map(real, files_with_keys(session.host.layers)) if file not in self._readable
-        ]
+        files = [layer for layer in session.host.layers if layer.is_file]
+        with_keys = (real(layer.source) for layer in files if own_secrets([layer], variables={}))
+        self._with_keys = [file for file in with_keys if file not in self._readable]
         self._hidden += self._with_keys
         self._secret_files: list[Path] = []  # those of the work tree, when the last command started
         self._top, git = repositories.enclosing(workspace)
@@ -108,7 +107,7 @@ class Planner:
         self._index = repositories.Index(self._top) if git else None
         outside = (path for path in (*self._repositories, *self._opened) if not within(path, [workspace]))
         self._writable = [workspace, *outside]
-        sources = [Path(layer.source) for layer in session.host.layers if layer.is_file]
+        sources = [Path(layer.source) for layer in files]
         sources += (workspace / ".claude" / name for name in ("settings.json", "settings.local.json"))  # deny rules
         self._configs = [workspace / "harness.toml", *(real(file) for file in sources if isfile(file))]
         self._hidden_prefixes = tuple(f"{path}/" for path in self._hidden if not self._top.is_relative_to(path))

@@ -41,12 +41,13 @@ _CACHES = (
 )
 
 
-def is_withheld(name: str, value: str) -> bool:
-    """Whether a variable looks like a credential, or would change how the shell runs a command."""
-    if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value):
+def is_withheld(name: str, value: str, keys: Collection[str] = ()) -> bool:
+    """Whether a variable looks like a credential, holds one of `keys`, or would change how the shell runs a command."""
+    if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value) or value in keys:
         return True
     looks_random = any(not word.isalpha() or word[1:] != word[1:].lower() for word in _LONG_WORD.findall(value))
-    return looks_random and not _PUBLIC_NAME.search(name) and not os.path.exists(value)  # noqa: PTH110 (never raises)
+    is_suspect = looks_random or any(key in value for key in keys)  # a path may hold a project's "key"
+    return is_suspect and not _PUBLIC_NAME.search(name) and not os.path.exists(value)  # noqa: PTH110 (never raises)
 
 
 def environment(
@@ -84,10 +85,7 @@ def environment(
         name: value
         for name, value in os.environ.items()
         if name.lower() not in replaced
-        and (
-            not (is_withheld(name, value) or any(key in value for key in keys))
-            or any(fnmatchcase(name, pattern) for pattern in settings.pass_env)
-        )
+        and (not is_withheld(name, value, keys) or any(fnmatchcase(name, each) for each in settings.pass_env))
     }
     return inherited | _UNATTENDED | own | settings.env
 

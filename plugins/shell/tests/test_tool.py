@@ -34,7 +34,7 @@ def test_what_looks_like_a_credential_is_withheld(name, value):
 def test_ordinary_variables_are_not():
     ordinary = {"GIT_AUTHOR_NAME": "A", "NODE_ENV": "test", "GITHUB_SHA": "a1" * 20, "PATH": f"/nix/{RANDOM}/bin"}
     ordinary |= {"DATABASE_URL": "postgres://db/x", "TOKENIZERS_PARALLELISM": "false", "SSL_CERT_FILE": "/etc/ca.pem"}
-    assert not [name for name, value in ordinary.items() if is_withheld(name, value)]
+    assert not [name for name, value in ordinary.items() if is_withheld(name, value, keys=[RANDOM])]
 
 
 def test_a_command_gets_the_cleaned_environment_and_caches_in_the_temp_folder(shell, monkeypatch):

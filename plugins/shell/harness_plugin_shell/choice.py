@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from harness_host import SetupError
@@ -9,14 +10,14 @@ from harness_plugin_shell.inside import kernel
 from harness_plugin_shell.landlock import Landlock
 from harness_plugin_shell.namespaces import Bubblewrap, Namespaces
 from harness_plugin_shell.policy import ROOT, Policy
-from harness_plugin_shell.process import start_supervisor
+from harness_plugin_shell.process import report_of, start_supervisor
 from harness_plugin_shell.sandbox import Orders, Sandbox, Unavailable
 
 _working: dict[tuple[str, int], bool] = {}  # by mechanism and the workspace's owner: whether it has the referee
 
 
 def choose(setting: str, workspace: Path) -> Sandbox:
-    """The sandbox for this setting. Raises `SetupError` if it names one that does not work."""
+    """The sandbox for this setting. Raises `SetupError` if it names one that does not work. Close it after use."""
     chosen, reasons = Sandbox(workspace), []
     for kind in (kind for kind in (Namespaces, Bubblewrap, Landlock) if setting in ("auto", kind.name)):
         try:
@@ -47,17 +48,14 @@ def _works_with_referee(sandbox: Sandbox) -> bool:
 
 
 def _try(sandbox: Sandbox, policy: Policy) -> None:
-    """Some systems have a mechanism, but forbid a part of it."""
-    with tempfile.TemporaryDirectory() as name:
+    """Some systems forbid a part of a mechanism. A sandbox that works stays open, for the first command."""
+    with tempfile.TemporaryDirectory() as name, ExitStack() as failing:
         (folder := Path(name).resolve()).joinpath("tmp").mkdir()
-        try:
-            orders = sandbox.orders(policy, folder, network=False)
-            guard: Orders = {"paths": [], "git_configs": [], "git": None, "keep_in": os.devnull}
-            orders |= {"argv": ["/bin/sh", "-c", ":"], "env": {}, "folder": "/", "may_stay": False, "guard": guard}
-            with start_supervisor(orders) as supervisor:
-                assert supervisor.stderr
-                report = supervisor.stderr.readline().decode(errors="replace").strip()
-        finally:
-            sandbox.close()
-    if report != "exit 0":
-        raise Unavailable(f"{sandbox.name} cannot be used here ({report})")
+        failing.callback(sandbox.close)
+        orders = sandbox.orders(policy, folder, network=False)
+        guard: Orders = {"paths": [], "git_configs": [], "git": None, "keep_in": os.devnull}
+        orders |= {"argv": ["/bin/sh", "-c", ":"], "env": {}, "folder": "/", "may_stay": False, "guard": guard}
+        with start_supervisor(orders) as supervisor:
+            if (report := report_of(supervisor)) != "exit 0":
+                raise Unavailable(f"{sandbox.name} cannot be used here ({report})")
+        failing.pop_all()

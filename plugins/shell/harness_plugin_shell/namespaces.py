@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness_plugin_shell.places import trusted_program
 from harness_plugin_shell.policy import ROOT, TMP, Policy
-from harness_plugin_shell.process import start_supervisor
+from harness_plugin_shell.process import report_of, start_supervisor
 from harness_plugin_shell.sandbox import READ_ONLY_FILTER, Orders, Sandbox, Unavailable, refereed
 
 
@@ -73,8 +73,7 @@ class Namespaces(Sandbox):
         holder = self._resources.enter_context(start_supervisor({"hold": hold, "descriptors": joined}))
         self._resources.callback(holder.kill)
         self._holder = holder.pid
-        assert holder.stderr
-        if (report := holder.stderr.readline().decode(errors="replace").strip()) != "ready":
+        if (report := report_of(holder)) != "ready":
             raise Unavailable(f"this system forbids {self.name} ({report})")
         kinds = [*([] if self._as_owner else ["user"]), "net", "ipc", "pid_for_children"]
         return {kind: self._namespace(holder.pid, kind) for kind in kinds}

@@ -53,7 +53,8 @@ def real(path: str | Path) -> Path:
 
 def within(path: Path, folders: Iterable[Path]) -> bool:
     """Whether the path is one of the folders, or lies below one."""
-    return any(path.is_relative_to(folder) for folder in folders)
+    name = f"{path}/"  # as text, since `is_relative_to` is slow, and this is called often
+    return any(name.startswith(f"{folder}/".replace("//", "/")) for folder in folders)
 
 
 def text_of(file: Path) -> str:
@@ -80,28 +81,35 @@ def homes() -> set[Path]:
     return {home for home in map(real, found) if home.parent != home and not within(home, [*SYSTEM, Path("/dev")])}
 
 
-def credentials() -> Iterator[Path]:
+def credentials() -> Iterator[str]:
     """The usual stores of credentials, whether they exist or not."""
-    yield from (Path.home() / name for name in _IN_HOME.split())
-    yield from (_config_home() / name for name in _IN_CONFIG.split())
-    yield from map(Path, _IN_SYSTEM.split())
-    yield from (Path(path) for name in _NAMED_BY for path in os.environ.get(name, "").split(":") if path.strip("/"))
+    for folder, names in (Path.home(), _IN_HOME), (_config_home(), _IN_CONFIG):
+        yield from (f"{folder}/{name}" for name in names.split())
+    yield from _IN_SYSTEM.split()
+    yield from (path for name in _NAMED_BY for path in os.environ.get(name, "").split(":") if path.strip("/"))
 
 
 def programs(workspace: Path) -> Iterator[Path]:
     """The folders on the PATH with what is installed beside them, and git's settings."""
-    for folder in map(Path, os.get_exec_path()):
+    home_folders = homes()
+    for folder in map(Path, dict.fromkeys(os.get_exec_path())):
         if folder.is_absolute() and not within(folder, [workspace]):
             yield from _installation(folder)
-            if within(folder, homes()):
-                with suppress(OSError):
-                    for link in filter(Path.is_symlink, list(folder.iterdir())):
-                        yield from _installation(real(link).parent) if real(link).parent.name == "bin" else [link]
+            if within(folder, home_folders):
+                yield from _linked_from(folder)
     yield from (Path(sys.base_prefix), Path(sys.prefix))
     yield _config_home() / "git"
     for file in _git_configs():
         yield file
         yield from (file.parent / os.path.expanduser(name) for _, name in _GIT_FILE_SETTING.findall(text_of(file)))
+
+
+def _linked_from(folder: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        links = {Path(each): real(each.path).parent for each in os.scandir(folder) if each.is_symlink()}
+        yield from (link for link, place in links.items() if place.name != "bin")
+        for place in dict.fromkeys(place for place in links.values() if place.name == "bin"):
+            yield from _installation(place)
 
 
 def ignored_by_user() -> str:

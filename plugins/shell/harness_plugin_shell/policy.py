@@ -111,7 +111,11 @@ class Planner:
         sources += (workspace / ".claude" / name for name in ("settings.json", "settings.local.json"))  # deny rules
         self._configs = [workspace / "harness.toml", *(real(file) for file in sources if isfile(file))]
         self._hidden_prefixes = tuple(f"{path}/" for path in self._hidden if not self._top.is_relative_to(path))
-        self._bases = {read_only: self._base(read_only) for read_only in (False, True)}
+        programs = [*places.SYSTEM, *places.programs(workspace)]
+        self._bases = {
+            False: self._base([*programs, *places.toolchains(workspace)], read_only=False),
+            True: self._base(programs, read_only=True),
+        }
         self._shown = [path for path in self._bases[False].having("read") if path != ROOT]
 
     def is_beyond_readers(self, name: str) -> bool:
@@ -148,7 +152,7 @@ class Planner:
             self._repositories = {git: git.parent for git in known} | self._repositories
             self._is_surveyed = True
 
-        secret = {path for path in self._secrets(found.secrets, shared) if exists(path)}
+        secret = set(self._secrets(found.secrets, shared))
         self._secret_files = [path for path in secret if path.is_relative_to(self._top)]
         closed = secret | {path for path in self._hidden if exists(path)}
         if self._workspace in closed:
@@ -184,16 +188,15 @@ class Planner:
         new = {path for path in new if policy.access_to(path) == "write"}
         return sorted(path for path in new if new.isdisjoint(path.parents))
 
-    def _base(self, read_only: bool) -> Policy:
-        policy = Policy({ROOT: "none" if read_only else "read"}, read_only)
-        policy.access |= dict.fromkeys(filter(exists, (TMP, *places.homes())), "none")
+    def _base(self, needed: list[Path], *, read_only: bool) -> Policy:
+        policy, homes = Policy({ROOT: "none" if read_only else "read"}, read_only), places.homes()
+        policy.access |= dict.fromkeys(filter(exists, (TMP, *homes)), "none")
         policy.access |= {path: "read" for path in (self._top,) if path != self._workspace}
         for path in filter(exists, self._writable):
             policy.access = {each: access for each, access in policy.access.items() if not within(each, [path])}
             policy.access[path] = "read" if read_only else "write"
-        needed = [*places.SYSTEM, *places.programs(self._workspace)]
-        for path in (*needed, *(() if read_only else places.toolchains(self._workspace)), *self._readable):
-            if not any(within(home, [real(path)]) for home in places.homes()) or path in self._readable:
+        for path in filter(exists, dict.fromkeys([*needed, *self._readable])):
+            if not any(within(home, [real(path)]) for home in homes) or path in self._readable:
                 policy.show(path)
         for path in self._readable:
             if policy.access.get(path) == "none":  # the home folder itself, or /tmp
@@ -202,8 +205,8 @@ class Planner:
 
     def _secrets(self, found: list[str], shared: list[Path]) -> Iterator[Path]:
         nearby = self._survey.secrets_in({Path.home(), *self._workspace.parents, *self._shown})
-        names = [*found, *nearby, *self._survey.below(shared).secrets, *map(str, places.credentials())]
-        for path in map(real, names):
+        names = [*found, *nearby, *self._survey.below(shared).secrets, *places.credentials()]
+        for path in map(real, filter(exists, names)):
             # A history file is often a link to /dev/null.
             if path not in self._opened and not within(path, [*self._readable, Path("/dev/null")]):
                 yield path

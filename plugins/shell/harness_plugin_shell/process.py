@@ -42,7 +42,7 @@ def _launch(orders: dict[str, Any]) -> tuple[list[str], dict[str, Any], bytes]:
 
 
 def start_supervisor(orders: dict[str, Any]) -> subprocess.Popen[bytes]:
-    """Start a supervisor whose report the caller reads from its stderr. It blocks."""
+    """Start a supervisor outside the event loop. It blocks."""
     command, options, message = _launch(orders)
     pipe = subprocess.PIPE
     supervisor = subprocess.Popen(command, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, **options)
@@ -50,6 +50,12 @@ def start_supervisor(orders: dict[str, Any]) -> subprocess.Popen[bytes]:
     supervisor.stdin.write(message)
     supervisor.stdin.flush()
     return supervisor
+
+
+def report_of(supervisor: subprocess.Popen[bytes]) -> str:
+    """The next line that it reports. It blocks."""
+    assert supervisor.stderr
+    return supervisor.stderr.readline().decode(errors="replace").strip()
 
 
 class Process(asyncio.SubprocessProtocol):

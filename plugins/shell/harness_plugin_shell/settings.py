@@ -22,7 +22,7 @@ class Settings(Options):
     max_seconds: float = Field(default=600, gt=0, description="The longest timeout that a call may ask for.")
     output_bytes: int = Field(default=200_000, ge=200, description="Output kept of one command: head and tail.")
     probe: list[str] = Field(
-        default=["python3", "uv", "node", "npm", "git"], description="Programs whose `--version` the model is told."
+        default=["python3", "uv", "node", "git"], description="Programs whose `--version` the model is told."
     )
 
     def default_seconds(self, session: Session) -> float:

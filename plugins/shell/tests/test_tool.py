@@ -161,6 +161,14 @@ def test_a_run_without_commands_starts_no_process(harness, monkeypatch):
     harness.use("shell").run(["Done."]).assert_completed()
 
 
+def test_the_first_command_reuses_the_namespaces_of_the_trial(namespaces, monkeypatch):
+    namespaces("true")
+    opened, open_them = [], Namespaces._open
+    monkeypatch.setattr(choice, "_working", {})
+    monkeypatch.setattr(Namespaces, "_open", lambda self: opened.append(self) or open_them(self))
+    assert namespaces("echo ran") == "ran" and len(opened) == 1
+
+
 def test_the_executor_can_be_replaced(harness):
     class Remote:
         async def run(self, command, *, timeout, network=False):

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import os
 import select
-import signal
 import time
 
 from harness_plugin_shell.inside import kernel, mounts
@@ -19,8 +18,11 @@ from harness_plugin_shell.inside.guard import Guard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Callable
     from typing import Any, NoReturn
+else:
+    import _signal as signal  # without the enums, whose import would take a quarter of the start
 
 _GRACE_SECONDS = 1  # between SIGTERM and SIGKILL, in which git, for one, removes its lock
 _SETTLE_SECONDS = 0.2  # a process that ends this soon after its shell, as one in `>(tee log)` does, is no job

@@ -53,7 +53,7 @@ def _try(sandbox: Sandbox, policy: Policy) -> None:
         (folder := Path(name).resolve()).joinpath("tmp").mkdir()
         failing.callback(sandbox.close)
         orders = sandbox.orders(policy, folder, network=False)
-        guard: Orders = {"paths": [], "git_configs": [], "git": None, "keep_in": os.devnull}
+        guard: Orders = {"paths": [], "git_configs": [], "git": None, "keep_in": os.devnull, "stand_ins": {}}
         orders |= {"argv": ["/bin/sh", "-c", ":"], "env": {}, "folder": "/", "may_stay": False, "guard": guard}
         with start_supervisor(orders) as supervisor:
             if (report := report_of(supervisor)) != "exit 0":

@@ -146,11 +146,14 @@ class LocalExecutor:
     ) -> tuple[Orders, Policy | None]:
         from harness_plugin_shell.places import trusted_program
         from harness_plugin_shell.sandbox import Unavailable
+        from harness_plugin_shell.stand_ins import stand_ins_for
         from harness_plugin_shell.variables import environment
 
         with self._preparing:
             sandbox, folder = self.sandbox, self._folder()
             policy = self.planner.policy(shared, read_only=read_only) if sandbox.confines else None
+            if policy and sandbox.has_referee and not network:
+                policy.stand_ins = stand_ins_for(self.planner.configs_to_replace(policy), folder)
             try:
                 orders = sandbox.orders(policy, folder, network=network) if policy else {}
             except Unavailable as error:
@@ -165,6 +168,7 @@ class LocalExecutor:
             "git_configs": orders.pop("git_configs", []),
             "git": trusted_program("git", self._workspace),
             "keep_in": self._undone,
+            "stand_ins": policy.stand_ins if policy else {},
         }
         argv = [self.shell, "-c", "--", command]
         return orders | {"argv": argv, "env": env, "folder": str(self._workspace), "guard": guard}, policy

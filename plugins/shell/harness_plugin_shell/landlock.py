@@ -42,10 +42,11 @@ class Landlock(Sandbox):
         granted, committed = policy.refereed_for_git()
         landlock = {"abi": self._abi, "grants": list(_grants(granted, folder / "tmp"))}
         orders: Orders = {"landlock": landlock, "as_owner": self._as_owner}
+        copies = {path: copy for path, (copy, _) in policy.stand_ins.items()}
+        if policy.read_only and (committed or copies):
+            return orders | refereed(READ_ONLY_FILTER, committed, folder, copies=copies)
         if policy.read_only:
-            return orders | (
-                refereed(READ_ONLY_FILTER, committed, set(), folder) if committed else {"filter": READ_ONLY_FILTER}
-            )
+            return orders | {"filter": READ_ONLY_FILTER}
 
         writable = set(policy.having("write"))
         inner: dict[str, str] = {
@@ -60,7 +61,7 @@ class Landlock(Sandbox):
             "refused": [],
             "referred": [] if network else ["socket", "connect"],
         }
-        return orders | refereed(calls, inner, policy.pinned(also=granted.having("none")), folder)
+        return orders | refereed(calls, inner, folder, pinned=policy.pinned(also=granted.having("none")), copies=copies)
 
 
 def _grants(policy: Policy, tmp: Path) -> Iterator[tuple[str, int]]:

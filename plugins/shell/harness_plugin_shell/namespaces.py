@@ -47,9 +47,9 @@ class Namespaces(Sandbox):
         if policy.committed and self.has_referee:
             # Git would take a masked file for a changed one, and could neither commit nor stash.
             policy, committed = policy.refereed_for_git()
-            calls = refereed(calls.get("filter", unfiltered), access | committed, set(), folder)
+            calls = refereed(calls.get("filter", unfiltered), access | committed, folder)
         elif sealed:
-            calls = refereed(calls.get("filter", unfiltered), access, set(), folder, mounted=True)
+            calls = refereed(calls.get("filter", unfiltered), access, folder, mounted=True)
         return calls | {
             "descriptors": joined,
             "enter": {"joined": joined, "own_processes": apart},
@@ -127,6 +127,9 @@ def _view(policy: Policy, sealed: list[Path], tmp: Path) -> list[tuple[str, str,
         for path, access in view.access.items()
         if path == ROOT or access == "write" or access != view.access_to(path.parent)
     }
+    for config, (copy, _) in policy.stand_ins.items():
+        # The copy is shown at its own path too, to be mounted again if the user replaces the config.
+        mounts[Path(config)] = mounts[Path(copy)] = ("read", Path(copy))
     for link, target in policy.links.items():
         if view.access_to(link) == "none":
             mounts[link] = ("link", target)

@@ -99,7 +99,7 @@ def programs(workspace: Path) -> Iterator[Path]:
                 yield from _linked_from(folder)
     yield from (Path(sys.base_prefix), Path(sys.prefix))
     yield _config_home() / "git"
-    for file in _git_configs():
+    for file in git_configs():
         yield file
         yield from (file.parent / os.path.expanduser(name) for _, name in _GIT_FILE_SETTING.findall(text_of(file)))
 
@@ -114,12 +114,13 @@ def _linked_from(folder: Path) -> Iterator[Path]:
 
 def ignored_by_user() -> str:
     """The text of the user's own ignore file for git."""
-    settings = (each for file in _git_configs() for each in _GIT_FILE_SETTING.findall(text_of(file)))
+    settings = (each for file in git_configs() for each in _GIT_FILE_SETTING.findall(text_of(file)))
     named = [Path(os.path.expanduser(name)) for key, name in settings if key.lower() == "excludesfile"]
     return text_of(named[-1] if named else _config_home() / "git/ignore")
 
 
-def _git_configs() -> list[Path]:
+def git_configs() -> list[Path]:
+    """The files with the user's own settings for git."""
     return [_config_home() / "git/config", Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig")]
 
 

@@ -13,6 +13,7 @@ from typing import Literal
 
 from harness_host import PATH_LIMITS, Session, ToolError, own_secrets
 from harness_plugin_shell import places, repositories
+from harness_plugin_shell.inside.guard import StandIn
 from harness_plugin_shell.places import real, within
 from harness_plugin_shell.settings import Settings
 from harness_plugin_shell.survey import Access, Survey, has_secret_name
@@ -34,6 +35,7 @@ class Policy:
     committed: dict[Path, Access] = field(default_factory=dict)  # hidden files that git has, with git's own access
     kept_from_git: list[str] = field(default_factory=list)  # hidden files, relative to the work tree
     denied: list[Path] = field(default_factory=list)  # by the user, or as the harness's own data
+    stand_ins: dict[str, StandIn] = field(default_factory=dict)  # by the path of a config of git's
 
     def having(self, access: Access) -> list[Path]:
         """The paths whose own entry has this access."""
@@ -101,6 +103,7 @@ class Planner:
         self._with_keys = [file for file in with_keys if file not in self._readable]
         self._hidden += self._with_keys
         self._secret_files: list[Path] = []  # those of the work tree, when the last command started
+        self._git_configs: set[Path] = set()  # the repositories' and the user's, at that time
         self._top, git = repositories.enclosing(workspace)
         self._repositories = {git: self._top} if git else {}
         self._is_surveyed = False
@@ -141,7 +144,13 @@ class Planner:
 
     def files_with_credentials(self) -> list[Path]:
         """The work tree's secret files, and git's settings, where a remote may have a token."""
-        return [*self._secret_files, *self._with_keys, *(git / "config" for git in self._repositories)]
+        return [*self._secret_files, *self._with_keys, *self._git_configs]
+
+    def configs_to_replace(self, policy: Policy) -> list[Path]:
+        """Those of git's settings that the command may read, and is not to see a token in."""
+        configs = (path for path in self._git_configs if path not in self._opened and path not in self._readable)
+        protected = {*policy.git_configs, *policy.guarded}
+        return [path for path in configs if policy.access_to(path) == "read" or path in protected]
 
     def policy(self, shared: Iterable[Path] = (), *, read_only: bool = False) -> Policy:
         """`shared` are the folders that the session offers for reading, such as skills."""
@@ -213,6 +222,8 @@ class Planner:
 
     def _guard(self, policy: Policy) -> None:
         of_git = [path for git, top in self._repositories.items() for path in repositories.controls(git, top)]
+        configs = (path for path in of_git if path.name in repositories.CONFIGS)
+        self._git_configs = {real(path) for path in (*configs, *places.git_configs()) if exists(path)}
         for path in (*self._configs, *of_git):
             is_config = path in of_git and path.name in repositories.CONFIGS and not islink(path)
             for name in {real(path.parent) / path.name, real(path)}:  # a link, and what it points to

@@ -1,6 +1,7 @@
 """What the mechanisms that confine a command have in common."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,23 @@ _LISTENING = "0A"
 
 
 def refereed(
-    calls: Orders, access: dict[str, str], pinned: set[Path], folder: Path, *, mounted: bool = False
+    calls: Orders,
+    access: dict[str, str],
+    folder: Path,
+    *,
+    pinned: Iterable[Path] = (),
+    copies: dict[str, str] | None = None,
+    mounted: bool = False,
 ) -> Orders:
     """The orders for a filter of system calls, with the referee deciding access to these paths.
 
     If they are `mounted` read-only, it need only see renames, which are few.
     """
-    referee = {"access": access, "pinned": list(map(str, pinned)), "sockets": str(folder / "sockets")}
+    referee = {"access": access, "pinned": list(map(str, pinned)), "copies": copies or {}}
     referred = [*calls.get("referred", ()), *(RENAMES if mounted else FILE_CALLS)]
     return {
         "filter": calls | {"referred": referred, "is_strict": not mounted},
-        "referee": referee | {"is_backed_by_mounts": mounted},
+        "referee": referee | {"sockets": str(folder / "sockets"), "is_backed_by_mounts": mounted},
     }
 
 

@@ -1,6 +1,7 @@
 """Git in a clone, a worktree and a subfolder."""
 
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -156,14 +157,6 @@ def test_a_secret_files_credential_is_masked_wherever_a_command_finds_it(shell):
     assert shell("cat log") == "sent [secret withheld], then [secret withheld]."
 
 
-def test_git_does_not_show_a_remotes_token(shell):
-    shell.git("init"), shell.git("remote add origin https://me:plum-4471@example.invalid/a.git")
-    shell.git("remote add other https://plum0123456789abcdef@example.invalid/b.git")
-    shell.git("config http.extraheader 'AUTHORIZATION: basic plum4471=='")
-    texts = shell.each("git remote -v", "git config --list", "cat .git/config", "git remote -v | cut -d: -f3")
-    assert all("plum" not in text and "@example.invalid/a.git" in text for text in texts)
-
-
 @pytest.mark.parametrize("how", ["by git", "in place"])
 def test_the_users_own_program_setting_survives_a_running_command(sandboxed, eventually, how):
     folder = sandboxed.workspace
@@ -195,3 +188,54 @@ def test_a_setting_is_removed_without_a_trace(sandboxed):
     before = (config := sandboxed.workspace / ".git/config").read_text()
     assert sandboxed("git remote add other ../other.git && git remote remove other") == "(no output)"
     assert config.read_text() == before
+
+
+def add_tokens(shell):
+    """All made up."""
+    shell.git("init"), shell.git("remote add hub https://me:plum-4471@example.invalid/a.git")
+    shell.git("remote add lab https://plum0123456789abcdef@example.invalid/a.git")
+    shell.git("config http.extraheader 'AUTHORIZATION: basic plum012344471=='")
+
+
+def test_a_command_without_the_network_cannot_read_a_remotes_token(every_sandbox):
+    add_tokens(every_sandbox)
+    with (Path.home() / ".gitconfig").open("a") as file:
+        file.write('[url "https://me:plum-4472@example.invalid/"]\ninsteadOf = hub:\n')
+    looks = ["git remote -v", "git config --list", "cat ~/.gitconfig .git/config"]
+    readers, writers = ([f"{each} | rev{ending}" for each in looks] for ending in ("", "; touch a"))
+    texts = [text[::-1] for text in every_sandbox.each(*readers, *writers)]
+    assert all("plum" not in text and "@example.invalid/a.git" in text for text in texts), texts
+
+
+def test_a_command_with_the_network_has_the_token_and_its_output_is_masked(sandboxed):
+    add_tokens(sandboxed)
+    text = sandboxed("git config --list; git remote -v | cut -d: -f3; grep -c plum .git/config", network=True)
+    assert "plum" not in text and text.endswith("\n3")
+
+
+def test_a_config_that_the_user_makes_readable_has_its_tokens(shell):
+    add_tokens(shell)
+    assert shell("grep -c plum .git/config", settings={"readable": [".git/config"]}) == "3"
+
+
+def test_tokens_survive_a_days_work_and_their_placeholders_are_never_stored(sandboxed, origin):
+    add_tokens(sandboxed)
+    renames = "git remote rename hub up && git config user.name C && git config user.name"
+    moves = "git remote set-url lab $(git remote get-url lab | sed s/a.git/b.git/)"
+    *day, renamed, moved = sandboxed.each(*DAY, renames, moves)
+    assert day == ["(no output)"] * len(DAY) and renamed == "C" and "stands for a token" in moved
+    settings = sandboxed.git("config --list")
+    assert "remote.up.url=https://me:plum-4471@example.invalid/a.git" in settings
+    assert settings.count("plum") == 3 and "withheld" not in settings
+
+
+def test_a_job_neither_undoes_the_users_new_setting_nor_keeps_seeing_the_new_file(sandboxed):
+    def meanwhile(request):
+        sandboxed.git("config alias.mine status"), sandboxed.harness.write("go", "")
+        return call("job", id=1, wait=60)
+
+    add_tokens(sandboxed)
+    job = "echo up; until test -e go && grep -q withheld .git/config; do sleep 0.05; done; git config user.name B"
+    *_, text = sandboxed.each(call("shell", command=job, background=True), call("job", id=1, until="up"), meanwhile)
+    settings = sandboxed.git("config --list")
+    assert "in a new command" in text and "alias.mine" in settings and settings.count("plum") == 3

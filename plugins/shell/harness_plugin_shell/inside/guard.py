@@ -8,6 +8,9 @@ import os
 import stat
 
 Snapshot = tuple[int, "bytes | str | dict[str, Snapshot]"] | None  # a mode, and content, a link's target or entries
+# The path of the copy that a command sees in place of a config with tokens, and the original of each line that differs.
+StandIn = tuple[str, dict[bytes, bytes]]
+PLACEHOLDER = "secret-withheld-"  # valid in a URL, unlike the usual marker
 
 _HARMLESS_SETTING = r"""(?x)
     branch\..+\.(?!mergeoptions)[\w-]+ | branch\.(sort|autosetup\w+)
@@ -24,9 +27,11 @@ _HARMLESS_SETTING = r"""(?x)
 class Guard:
     """Keeps `paths` as they are, and `git_configs` free of new programs. What it removes goes to `keep_in`."""
 
-    def __init__(self, paths: list[str], git_configs: list[str], git: str | None, keep_in: str) -> None:
+    def __init__(
+        self, paths: list[str], git_configs: list[str], git: str | None, keep_in: str, stand_ins: dict[str, StandIn]
+    ) -> None:
         self._before = {path: _snapshot(path) for path in (*paths, *git_configs)}
-        self._git, self._keep_in = git, keep_in
+        self._git, self._keep_in, self._stand_ins = git, keep_in, stand_ins
         self._git_configs = git_configs if git else []
 
     def replace_settings(self, path: str) -> None:
@@ -34,16 +39,18 @@ class Guard:
         lock = f"{path}.lock"
         if os.path.realpath(lock) != lock or not self._git or not (new := _snapshot(lock)) or not stat.S_ISREG(new[0]):
             raise OSError(errno.EACCES, path)
-        if keys := _may_run_programs(self._settings(_snapshot(path)), self._settings(new)):
-            said = f"The sandbox lets no command set {', '.join(keys)}: that could run a program. The user can set it."
-            os.write(1, os.fsencode(f"[{said}]\n"))
-            raise OSError(errno.EACCES, path)
-        content = new[1]
-        assert isinstance(content, bytes)
-        # In place, since a new file would not be under the mounts of running jobs. It is valid after each call.
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb", buffering=0) as file:
-            file.write(content.ljust(os.fstat(file.fileno()).st_size, b"\n"))
-            file.truncate(len(content))
+        old, written = _content(_snapshot(path)), _content(new)
+        copy, originals = self._stand_ins.get(path, ("", {}))
+        content = _with_tokens(written, originals)
+        if copy and _with_tokens(_content(_snapshot(copy)), originals) != old:
+            _refuse(path, "Git's settings have changed since this command began. Set that in a new command.")
+        if copy and content.count(PLACEHOLDER.encode()) > old.count(PLACEHOLDER.encode()):
+            _refuse(path, f"{PLACEHOLDER}N stands for a token, which only a command with network=true can move.")
+        if keys := ", ".join(_may_run_programs(self._settings(old), self._settings(content))):
+            _refuse(path, f"The sandbox lets no command set {keys}: that could run a program. The user can set it.")
+        _overwrite(path, content)
+        if copy:
+            _overwrite(copy, written)
         os.unlink(lock)
 
     def undo(self) -> list[str]:
@@ -73,7 +80,7 @@ class Guard:
         if not (now and stat.S_ISREG(now[0]) and os.path.realpath(path) == path):
             return None
         try:
-            keys = _may_run_programs(old := self._settings(before), self._settings(now))
+            keys = _may_run_programs(old := self._settings(_content(before)), self._settings(_content(now)))
             for key in keys:
                 self._config(path, "--unset-all", "--", key)
                 for value in old.get(key, ()):
@@ -82,8 +89,7 @@ class Guard:
             return None
         return keys
 
-    def _settings(self, snapshot: Snapshot) -> dict[str, list[str]]:
-        content = snapshot[1] if snapshot and isinstance(snapshot[1], bytes) else b""
+    def _settings(self, content: bytes) -> dict[str, list[str]]:
         settings: dict[str, list[str]] = {}
         for entry in self._config("-", "--no-includes", "--list", "-z", content=content).split("\0")[:-1]:
             key, has_value, value = entry.partition("\n")
@@ -116,6 +122,27 @@ class Guard:
             notice = f" The changed version is in {shutil.move(path, new_folder_in(self._keep_in))}."
         _write(path, before)
         return notice
+
+
+def _refuse(path: str, reason: str) -> None:
+    os.write(1, os.fsencode(f"[{reason}]\n"))
+    raise OSError(errno.EACCES, path)
+
+
+def _with_tokens(content: bytes, originals: dict[bytes, bytes]) -> bytes:
+    """By whole lines, so that a token goes back only into the address that had it."""
+    return b"\n".join(originals.get(line, line) for line in content.split(b"\n"))
+
+
+def _overwrite(path: str, content: bytes) -> None:
+    """In place, since a new file would not be under the mounts of running jobs. It is valid after each call."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb", buffering=0) as file:
+        file.write(content.ljust(os.fstat(file.fileno()).st_size, b"\n"))
+        file.truncate(len(content))
+
+
+def _content(snapshot: Snapshot) -> bytes:
+    return snapshot[1] if snapshot and isinstance(snapshot[1], bytes) else b""
 
 
 def _may_run_programs(old: dict[str, list[str]], new: dict[str, list[str]]) -> list[str]:

@@ -1,6 +1,6 @@
 """Makes and enters Linux namespaces, and builds the file system that a command sees in them."""
 
-# ruff: noqa: PTH102, PTH103, PTH110, PTH112, PTH115, PTH120, PTH123, PTH211
+# ruff: noqa: PTH102, PTH103, PTH110, PTH112, PTH115, PTH120, PTH121, PTH123, PTH211
 import errno
 import os
 import stat
@@ -93,15 +93,15 @@ class ProtectedFiles:
     """The view's hidden and read-only files. A mount goes when its file is replaced from outside, as by an editor."""
 
     def __init__(self, view: list[tuple[str, str, str]]) -> None:
-        files = ((path, kind) for path, kind, _ in view if kind in ("none", "read") and not os.path.isdir(path))
-        self._sources = {path: "/dev/null" if kind == "none" else path for path, kind in files}
+        files = (entry for entry in view if entry[1] in ("none", "read") and not os.path.isdir(entry[0]))
+        self._sources = {path: "/dev/null" if kind == "none" else source for path, kind, source in files}
 
     def cover_again(self) -> None:
         """Mount anew over each file that has lost its mount."""
         for path, source in self._sources.items():
             try:
-                is_bare = source != path or not os.statvfs(path).f_flag & os.ST_RDONLY
-                if is_bare and stat.S_ISREG(os.lstat(path).st_mode):
+                is_covered = os.path.samefile(source, path) and os.statvfs(path).f_flag & os.ST_RDONLY
+                if not is_covered and stat.S_ISREG(os.lstat(path).st_mode):
                     _bind(source, path)
                     _seal(path)
             except OSError:  # it is gone, for now

@@ -41,19 +41,20 @@ class Referee:
     """`access` has, by path: read, write or none; or `git read` or `git write` for a file that only git may open.
 
     A config of git's has `settings`: it is read-only, and `replace_settings` decides when git renames its lock to it.
-    The file `sockets` lists the sockets of the session's commands. `is_backed_by_mounts` says that the kernel itself
-    would stop whatever is refused here.
+    A file in `copies` is read from its copy. The file `sockets` lists the sockets of the session's commands.
+    `is_backed_by_mounts` says that the kernel itself would stop whatever is refused here.
     """
 
     def __init__(
         self,
         access: dict[str, str],
         pinned: list[str],
+        copies: dict[str, str],
         sockets: str,
         is_backed_by_mounts: bool,
         replace_settings: "Callable[[str], None]",
     ) -> None:
-        self._access, self._pinned, self._sockets = access, set(pinned), sockets
+        self._access, self._pinned, self._copies, self._sockets = access, set(pinned), copies, sockets
         self._is_backed_by_mounts, self._replace_settings = is_backed_by_mounts, replace_settings
 
     def serve(self, channel: _socket.socket) -> None:
@@ -88,11 +89,11 @@ class Referee:
         if name == "connect":
             self._check_address(_read(pid, arguments[1], 28))
             return None
-        writes = True
+        flags = os.O_WRONLY
         if name.startswith("open"):
             flags = arguments[1 if name == "open" else 2]
             flags = struct.unpack("Q", _read(pid, flags, 8))[0] if name == "openat2" else flags
-            writes = bool(flags & _WRITING)
+        writes = bool(flags & _WRITING)
         try:
             paths = [_path_named(pid, name, arguments, *positions) for positions in FILE_CALLS[name]]
         except OSError:  # as for a process that forbids inspection
@@ -102,6 +103,9 @@ class Referee:
         if name in RENAMES and self._access.get(paths[1]) == "settings" and paths[0] == f"{paths[1]}.lock":
             self._replace_settings(paths[1])
             return 0
+        if paths[0] in self._copies and not writes:
+            with open(self._copies[paths[0]], "rb", buffering=0) as copy:
+                return self._hand_over(ticket, copy.fileno(), flags)
         for path in paths:
             access = self._access_to(path)
             if access.startswith("git "):
@@ -127,10 +131,14 @@ class Referee:
             made.setblocking(not kind & os.O_NONBLOCK)
             with open(self._sockets, "a") as file:
                 file.write(f"{os.fstat(made.fileno()).st_ino}\n")
-            order = struct.pack("QIIII", ticket, 0, made.fileno(), 0, kind & os.O_CLOEXEC)
-            return call("ioctl", self._listener, _ADD_DESCRIPTOR, order)
+            return self._hand_over(ticket, made.fileno(), kind)
         finally:
             made.close()
+
+    def _hand_over(self, ticket: int, descriptor: int, flags: int) -> int:
+        """Give the caller a descriptor, and return its number there."""
+        order = struct.pack("QIIII", ticket, 0, descriptor, 0, flags & os.O_CLOEXEC)
+        return call("ioctl", self._listener, _ADD_DESCRIPTOR, order)
 
     def _check_address(self, address: bytes) -> None:
         """A command may connect to the session's own servers, and to no other."""

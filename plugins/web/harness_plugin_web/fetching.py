@@ -34,7 +34,7 @@ class MovedAway(Exception):
 
 
 async def fetch(url: httpx2.URL, resolve: Resolver, *, may_be_private: bool, max_bytes: int) -> Page:
-    for _ in range(_REDIRECTS):
+    for _ in range(1 + _REDIRECTS):
         answer = await _get(url, resolve, may_be_private, max_bytes)
         if isinstance(answer, Page):
             return answer

@@ -81,6 +81,6 @@ class WebFetch(Tool):
         except TimeoutError:
             raise ToolError(f"{host} took more than {self._settings.seconds:g} s (plugins.web.seconds).") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise ToolError(f"{host} could not be read: {error or type(error).__name__}") from None
+            raise ToolError(f"{host} could not be read: {str(error) or type(error).__name__}") from None
         text: str = await in_thread(markdown.as_markdown, page)
         return text if page.status < 400 else f"HTTP {page.status}\n{text[:1000]}"

@@ -2,6 +2,7 @@ import gzip
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx2
 import pytest
 from harness_plugin_web import Settings, WebFetch, addresses, fetching
 
@@ -83,7 +84,15 @@ def test_only_a_redirect_within_the_host_is_followed(harness, site, public):
     site.pages["/round"] = (302, {"Location": "/round"}, b"")
     within, away, endless = fetched(harness, *(site.url + path for path in ("/old", "/away", "/round"))).said
     assert within == "Home." and "has moved to http://127.0.0.1" in away and "more than 10 times" in endless
-    assert {host for host, _ in site.asked} == {"docs.test"}
+    assert {host for host, _ in site.asked} == {"docs.test"} and site.asked.count(("docs.test", "/round")) == 11
+
+
+def test_a_failure_without_a_message_is_named(harness, monkeypatch):
+    async def fail(*_, **__):
+        raise httpx2.ConnectTimeout("")
+
+    monkeypatch.setattr(fetching, "fetch", fail)
+    assert "could not be read: ConnectTimeout" in fetched(harness, "docs.test").said[0]
 
 
 def test_a_name_with_a_private_address_needs_its_own_approval(harness, site):

@@ -23,6 +23,8 @@ for name, code in modules: exec(code, vars(sys.modules.setdefault(name, type(sys
 sys.modules[name].main(orders)"""
 _PYTHON = str(Path(sys.executable).resolve())
 _CLEAN_UP_SECONDS, _PROGRESS_SECONDS, _PROGRESS_BYTES = 10, 0.2, 8_000
+_GRACE_SECONDS = 1  # between SIGTERM and SIGKILL, in which git, for one, removes its lock
+_SETTLE_SECONDS = 0.2  # a process that ends this soon after its shell, as one in `>(tee log)` does, is no job
 _stopping: set[asyncio.Task[Any]] = set()
 
 
@@ -35,7 +37,8 @@ def _module(name: str) -> tuple[str, Any]:
 def _launch(orders: dict[str, Any]) -> tuple[list[str], dict[str, Any], bytes]:
     """A supervisor's command line, the options to start it with, and what to write to its stdin."""
     names = ["", ".kernel", ".mounts", ".guard", *([".referee"] if "referee" in orders else []), ".supervisor"]
-    message = marshal.dumps((list(map(_module, names)), {**orders, "host": os.getpid()}))
+    common = {"host": os.getpid(), "grace_seconds": _GRACE_SECONDS, "settle_seconds": _SETTLE_SECONDS}
+    message = marshal.dumps((list(map(_module, names)), orders | common))
     env = {name: value for name, value in os.environ.items() if name.startswith(("LC_", "LANG", "LD_LIBRARY_PATH"))}
     options = {"env": env, "cwd": "/", "start_new_session": True, "pass_fds": orders.get("descriptors", ())}
     return [_PYTHON, "-I", "-S", "-c", _BOOT, str(len(message))], options, message

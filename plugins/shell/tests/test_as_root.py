@@ -35,6 +35,7 @@ if os.geteuid() == 0:
             view = ["bwrap", "--dev-bind", "/", "/", "--cap-add", "ALL", *reachable({p.resolve() for p in needed})]
             user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--inh-caps=-all"]
             chosen = "test_sandbox or test_reading or test_denied or server_started or background_jobs or temp_folder"
+            chosen += " or remotes_token or tokens_survive"
             command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests, "-k", chosen]
             env = {"PATH": "/usr/bin:/bin", "HOME": folder, "TMPDIR": folder}
             done = subprocess.run([*view, *user, *command], env=env, cwd=folder, capture_output=True, text=True)

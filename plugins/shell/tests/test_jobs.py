@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from harness_plugin_shell.jobs import running_jobs
 
 from harness_host import Session
 from harness_host.testing import call
@@ -10,11 +11,18 @@ from harness_host.testing import call
 UNTIL_GO = "until test -e go; do sleep 0.05; done"
 
 
-def test_a_server_started_in_one_command_answers_the_next(every_sandbox):
+@pytest.fixture
+def port():
+    """Bound but not listening, so that no other test is given it, and a server can still take it."""
+    with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def test_a_server_started_in_one_command_answers_the_next(every_sandbox, port):
     shell = every_sandbox
     shell.harness.write("page", "served")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     get = f"exec 3<>/dev/tcp/127.0.0.1/{port} && printf 'GET /page\\r\\n\\r\\n' >&3 && cat <&3"
     started, fetched, stopped, gone = shell.each(
         call("shell", command=f"{shell.python} -IS -m http.server {port} --bind 127.0.0.1", background=True),
@@ -30,9 +38,7 @@ def test_a_server_started_in_one_command_answers_the_next(every_sandbox):
 
 
 @pytest.mark.parametrize("network", [False, True])
-def test_a_job_is_waited_for_until_its_port_is_open(anywhere, network):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def test_a_job_is_waited_for_until_its_port_is_open(anywhere, network, port):
     serve = f"echo {port}; {UNTIL_GO}; {anywhere.python} -IS -m http.server {port} --bind 127.0.0.1"
     _, early, _, ready, answered = anywhere.each(
         call("shell", command=serve, background=True, network=network),
@@ -60,12 +66,25 @@ def test_an_ampersand_starts_a_job_whose_output_is_read_once(anywhere):
     assert texts == ["early\n[Running as job 1.]", "(no output)", "late\n[Job 1 has ended.]", "[Job 1 has ended.]"]
 
 
+def test_a_command_that_leaves_nothing_running_is_no_job_however_slow_the_machine(anywhere, monkeypatch):
+    async def report(session: Session):
+        process = await session.executor.start("echo a | cat", may_stay=True)
+        await process.ended.wait()
+        return process._report
+
+    monkeypatch.setattr("harness_plugin_shell.process._SETTLE_SECONDS", 0)
+    assert anywhere.each(call("report"), tools=[report]) == ["exit 0\n"]
+
+
 def test_the_model_hears_once_when_a_job_ends(shell):
-    def script(request):
-        return "Done." if "exit code 3" in request.messages[-1].text else call("shell", command="touch go; sleep 0.1")
+    async def let_it_end(session: Session):
+        (job,) = running_jobs(session)
+        shell.harness.write("go", "")
+        await job.process.ended.wait()
 
     start = call("shell", command=f"{UNTIL_GO}; exit 3", background=True)
-    run = shell.harness.run([start, *[script] * 100]).assert_completed()
+    script = [start, call("let_it_end"), call("shell", command="true"), "Done."]
+    run = shell.harness.run(script, tools=[let_it_end]).assert_completed()
     assert run.model.seen().count("has ended with exit code 3") == 1
     run.model.assert_prefix_stable()
 

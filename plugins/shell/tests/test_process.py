@@ -69,6 +69,8 @@ def test_nothing_outlives_a_killed_host(anywhere, sleeper, eventually):
 def test_cancelling_a_run_lets_the_command_clean_up_and_ends_it(anywhere, sleeper, eventually, monkeypatch):
     anywhere("true")
     monkeypatch.setattr("tempfile.tempdir", str(Path.home()))
+    for name in ("_GRACE_SECONDS", "_CLEAN_UP_SECONDS"):  # so that a busy machine gets to the trap
+        monkeypatch.setattr(f"harness_plugin_shell.process.{name}", 60)
     agent = anywhere.harness.agent([call("shell", command=f"trap ': > cleaned' TERM; {sleeper} & wait")])
 
     async def cancel():

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # without the enums, whose import would take a quarter of the start
 
-_GRACE_SECONDS = 1  # between SIGTERM and SIGKILL, in which git, for one, removes its lock
-_SETTLE_SECONDS = 0.2  # a process that ends this soon after its shell, as one in `>(tee log)` does, is no job
 _COVER_SECONDS = 0.1  # between looks for protected files that the user has replaced
 _ROUNDS = 500  # of killing; without a sandbox, a process under sudo cannot be killed at all
 _ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
@@ -60,16 +58,16 @@ def main(orders: dict[str, Any]) -> NoReturn:
         _thread.start_new_thread(referee.serve, (channel,))
 
     watch = _Watch(orders["host"], signals, guard)
-    group, code = watch.next_number(news), watch.next_number(news)
+    group, code, has_left_processes = (watch.next_number(news) for _ in range(3))
     if code is not None:
-        is_job = orders["may_stay"] and not _all_end_within(_SETTLE_SECONDS)
+        is_job = orders["may_stay"] and has_left_processes and not _all_end_within(orders["settle_seconds"])
         if not is_job:
-            _stop(group)
+            _stop(group, orders["grace_seconds"])
         watch.undo()
         os.write(2, f"{'job ' if is_job else ''}exit {code or int(watch.has_undone)}\n".encode())
         if is_job:
             watch.next_number(news)  # there is none: the keeper ends with the last process
-    _stop(group)
+    _stop(group, orders["grace_seconds"])
     watch.undo()
     os._exit(0)
 
@@ -115,7 +113,7 @@ def _hold(orders: dict[str, Any]) -> None:
     os.write(2, b"ready\n")
     while not select.select([0], [], [], 1)[0] and os.getppid() == orders["host"]:
         pass
-    time.sleep(2 * _GRACE_SECONDS)  # the host was killed, and the commands' supervisors are stopping them
+    time.sleep(2 * orders["grace_seconds"])  # the host was killed, and the commands' supervisors are stopping them
 
 
 def _keep(orders: dict[str, Any], tell: int) -> None:
@@ -136,7 +134,9 @@ def _keep(orders: dict[str, Any], tell: int) -> None:
     while (ended := os.wait())[0] != shell:
         pass
     code = os.waitstatus_to_exitcode(ended[1])
-    os.write(tell, (code if code >= 0 else 128 - code).to_bytes(4))
+    # Said outright, since on a busy machine the keeper's own end can be slow enough to pass for a job.
+    has_left_processes = not (os.path.isdir("/proc") and _all_end_within(0))
+    os.write(tell, (code if code >= 0 else 128 - code).to_bytes(4) + has_left_processes.to_bytes(4))
     try:
         while True:
             os.wait()
@@ -174,8 +174,8 @@ def _become_shell(orders: dict[str, Any]) -> None:
     os.execve(orders["argv"][0], orders["argv"], orders["env"])
 
 
-def _stop(group: int | None) -> None:
-    for number, seconds in ((signal.SIGTERM, _GRACE_SECONDS), *[(signal.SIGKILL, 0.005)] * _ROUNDS):
+def _stop(group: int | None, grace_seconds: float) -> None:
+    for number, seconds in ((signal.SIGTERM, grace_seconds), *[(signal.SIGKILL, 0.005)] * _ROUNDS):
         if _all_end_within(0.005):
             return
         _signal(_descendants() if os.path.isdir("/proc") else [-group] if group else [], number)

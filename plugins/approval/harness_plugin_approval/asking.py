@@ -103,9 +103,8 @@ def _cover(grants: Sequence[Grant], check: Check) -> bool:
     grants = [grant for grant in grants if Pattern(grant.tool).names(tool) or grant.tool == effect]
     if any(grant.call is None and grant.pattern is None for grant in grants):
         return True
-    if (calls := {grant.call for grant in grants if grant.call}) and call_id(
-        tool, check.arguments, action.paths
-    ) in calls:
+    calls = {grant.call for grant in grants if grant.call}
+    if calls and call_id(tool, check.arguments, action.paths) in calls:
         return True
     globs, workspace = [grant.pattern for grant in grants if grant.pattern], check.session.workspace
 

@@ -118,7 +118,7 @@ class WorkspaceGrants:
 
     def revoke(self, id: str) -> bool:
         """Remove the grant, and say whether there was one."""
-        if found := self._folder and any(grant.id == id for grant in self.all()):
-            assert self._folder
-            (self._folder / f"{id}.json").unlink(missing_ok=True)
-        return bool(found)
+        if not self._folder or all(grant.id != id for grant in self.all()):
+            return False
+        (self._folder / f"{id}.json").unlink(missing_ok=True)
+        return True

@@ -11,12 +11,12 @@ from os.path import exists, expanduser, isfile, islink, lexists
 from pathlib import Path
 from typing import Literal
 
-from harness_host import PATH_LIMITS, Session, ToolError, own_secrets
+from harness_host import PATH_LIMITS, Session, ToolError, is_secret_file, own_secrets
 from harness_plugin_shell import places, repositories
 from harness_plugin_shell.inside.guard import StandIn
 from harness_plugin_shell.places import real, within
 from harness_plugin_shell.settings import Settings
-from harness_plugin_shell.survey import Access, Survey, has_secret_name
+from harness_plugin_shell.survey import Access, Survey
 
 ROOT, TMP = Path("/"), Path("/tmp")
 _LEFT_BY_DENIAL: list[tuple[Literal["read", "write"], Access]] = [("write", "read"), ("read", "none")]
@@ -131,7 +131,7 @@ class Planner:
         """Why commands may not read the file at this absolute path, even if it is gone."""
         if self._limits and self._limits.denies("read", self._relative(name)):
             return "denied"
-        is_secret = has_secret_name(name.rpartition("/")[2])
+        is_secret = is_secret_file(name.rpartition("/")[2])
         if not (is_secret or f"{name}/".startswith(self._hidden_prefixes)):
             return None
         if within(path := Path(name), self._readable) or path in self._opened:
@@ -213,7 +213,7 @@ class Planner:
         return policy
 
     def _secrets(self, found: list[str], shared: list[Path]) -> Iterator[Path]:
-        nearby = self._survey.secrets_in({Path.home(), *self._workspace.parents, *self._shown})
+        nearby = self._survey.secrets_directly_in({Path.home(), *self._workspace.parents, *self._shown})
         names = [*found, *nearby, *self._survey.below(shared).secrets, *places.credentials()]
         for path in map(real, filter(exists, names)):
             # A history file is often a link to /dev/null.

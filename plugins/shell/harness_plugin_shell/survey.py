@@ -6,15 +6,13 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from fnmatch import translate
 from pathlib import Path
 from typing import Literal
 
-from harness_host import SECRET_FILES, is_secret_file
+from harness_host import is_secret_file
 
 Access = Literal["write", "read", "none"]
 
-_MAY_BE_SECRET = re.compile("|".join(map(translate, SECRET_FILES)), re.IGNORECASE).match
 _INSTALLED = {"node_modules", "site-packages", "__pycache__"}  # installed packages hold public test keys
 # A .npmrc or a .pem is often public and needed, so its content decides.
 _NPM_CREDENTIAL = re.compile(rb"_auth|_password|key\s*=|://[^/\s]+@", re.IGNORECASE)
@@ -63,7 +61,7 @@ class Survey:
         found.secrets = _holding_secrets(found.secrets)
         return found
 
-    def secrets_in(self, folders: Iterable[Path]) -> list[str]:
+    def secrets_directly_in(self, folders: Iterable[Path]) -> list[str]:
         """The secret files directly in these folders."""
         return _holding_secrets(file for folder in folders for file in self._list(str(folder)).secrets)
 
@@ -85,22 +83,17 @@ class Survey:
                     listing.repositories.append(entry.path)
                 elif is_folder:
                     (listing.installed if entry.name in _INSTALLED else listing.folders).append(entry.path)
-                elif has_secret_name(entry.name):
+                elif is_secret_file(entry.name):
                     listing.secrets.append(entry.path)
         self._listings[folder] = listing
         return listing
 
 
 def _holding_secrets(files: Iterable[str]) -> list[str]:
-    return [file for file in files if holds_secret(Path(file))]
+    return [file for file in files if _holds_secret(Path(file))]
 
 
-def has_secret_name(name: str) -> bool:
-    """`is_secret_file` for a file's own name, and quick for the many that are not."""
-    return bool(_MAY_BE_SECRET(name)) and is_secret_file(name)
-
-
-def holds_secret(file: Path) -> bool:
+def _holds_secret(file: Path) -> bool:
     """Whether a file with a secret file's name has content to match."""
     try:
         if not file.is_file() or not (size := file.stat().st_size):

@@ -20,7 +20,7 @@ from harness_host.testing import ModelServer
 HARNESS = str(Path(sys.executable).with_name("harness"))
 ROUNDS = 3
 ENOUGH_MS = 1500  # no further round begins after this much
-PATIENCE_SECONDS = 90  # for one measurement
+PATIENCE_SECONDS = 120  # for one measurement
 
 
 class Baseline(NamedTuple):

@@ -9,6 +9,7 @@ import contextlib
 import math
 import os
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -40,11 +41,16 @@ def untimed() -> set[str]:
 
 @contextlib.contextmanager
 def fresh_workspace():
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["HARNESS_HOME"] = str(Path(folder, "home"))
-        (workspace := Path(folder, "workspace")).mkdir()
-        with contextlib.chdir(workspace):
+    # A random name may look like a credential, and then that run alone would load the secrets plugin's scanner.
+    folder = Path(tempfile.gettempdir(), f"harness-width-{os.getpid()}")
+    folder.mkdir(mode=0o700)
+    try:
+        os.environ["HARNESS_HOME"] = str(folder / "home")
+        (folder / "workspace").mkdir()
+        with contextlib.chdir(folder / "workspace"):
             yield
+    finally:
+        shutil.rmtree(folder)
 
 
 def table(runs: list[list[Row]]) -> str:

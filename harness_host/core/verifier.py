@@ -56,6 +56,8 @@ class RuleEngine:
 
     async def check(self, check: Check) -> list[Finding]:
         """What every rule that applies has to say."""
+        if check.on == "file":  # rules that never wait must not keep Ctrl-C from a caller that has many files
+            await asyncio.sleep(0)
         findings = []
         for rule in self.covering(check.on, check.path if check.on == "file" else check.tool):
             findings += await self._apply(rule, check)

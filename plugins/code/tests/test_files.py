@@ -1,8 +1,10 @@
+import asyncio
 import sys
 
 import pytest
 from harness_plugin_code.soundness import CodeParses, NoConflictMarkers
 
+from harness_host import Check, RuleEngine
 from harness_host.testing import call
 
 CONFLICT = "<" * 7 + " HEAD\n{}\n" + "=" * 7 + "\n{}\n" + ">" * 7 + " other\n"
@@ -78,6 +80,17 @@ def test_a_file_that_is_too_large_to_parse_is_unchecked(harness):
 def test_newer_python_is_no_fault(harness, line):
     (finding,) = harness.check(CodeParses(), line, path="a.py")
     assert finding.status == ("pass" if sys.version_info >= (3, 12) else "unchecked")
+
+
+def test_the_checking_of_many_short_files_can_be_cancelled():
+    async def check_after_a_cancellation():
+        asyncio.current_task().cancel()
+        checked.append(await RuleEngine([CodeParses()]).check(Check.of_file("a.py", b"")))
+
+    checked = []
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(check_after_a_cancellation())
+    assert not checked
 
 
 def test_conflict_markers(harness):

@@ -55,6 +55,7 @@ CASES = [
 
 @pytest.fixture(autouse=True)
 def plugins(harness, monkeypatch, tmp_path_factory):
+    randomly.seed(4)  # so that a test's values do not depend on the tests before it
     monkeypatch.setenv("KF_RULE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "rules"))  # compile them only once
     harness.use("secrets", "files", "shell").configure(plugins={"shell": {"probe": []}})
 

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from harness_host.stores.sqlite import SQLiteStore
+from harness_host.stores.database import Database
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ def interruptible(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def _suspend(*_: object) -> None:
-    with SQLiteStore.between_writes() as is_idle:
+    with Database.between_writes() as is_idle:
         if is_idle:
             signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTSTP)

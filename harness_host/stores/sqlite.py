@@ -25,8 +25,6 @@ _HEAD = """SELECT id, token, (SELECT coalesce(max(seq), 0) FROM events WHERE id 
 class SQLiteStore(Store):
     """A journal in one SQLite file, which the processes of one machine can share."""
 
-    between_writes = Database.between_writes
-
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         self._owners = self.path.with_name(self.path.name + "-owners")

@@ -170,7 +170,8 @@ class Profile:
 
     async def resumed(self, session: str, workspace: Path | None = None) -> Self:
         """The profile that the session began with, under this one's options."""
-        stored = await self.store.read(session)
+        types = events.SESSION_STARTED, events.TURN_STARTED, events.RESUMED
+        stored = await self.store.read_types(session, [each.name for each in types])
         if stored and (parent := stored[0].data["parent"]):
             raise SetupError(f"{session} is a child session. Resume its parent, {parent}.")
         origins = [e.data["origin"] for e in stored if events.TURN_STARTED.matches(e) or events.RESUMED.matches(e)]

@@ -6,7 +6,7 @@ import asyncio
 import os
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,10 @@ class SQLiteStore(Store):
     async def read(self, session: str, after: int = 0) -> list[Event]:
         query = _EVENTS + "session = ? AND seq > ? ORDER BY seq"
         return await self._database.select(query, session, after, make=_event, by_key=True)
+
+    async def read_types(self, session: str, types: Collection[str]) -> list[Event]:
+        query = f"{_EVENTS} session = ? AND type IN ({', '.join('?' * len(types))}) ORDER BY seq"
+        return await self._database.select(query, session, *types, make=_event)
 
     async def post(self, event: Event) -> bool:
         def insert() -> bool:

@@ -45,6 +45,9 @@ class StoreSuite:
         assert read == events
         assert list(read[0].data) == list(events[0].data), "the order of keys is part of a model's prompt"
         assert await store.read("s", after=7) == await store.read("unknown") == []
+        header = (await store.read("s"))[0]
+        assert await store.read_types("s", ["a.b", header.type]) == [header, *events]
+        assert await store.read_types("s", ["none"]) == await store.read_types("unknown", ["a.b"]) == []
 
     @_in_a_loop
     async def test_a_session_has_one_owner(self, store: Store) -> None:

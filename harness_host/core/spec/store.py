@@ -6,7 +6,7 @@ import asyncio
 import os
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +93,10 @@ class Store(ABC):
     @abstractmethod
     async def read(self, session: str, after: int = 0) -> list[Event]:
         """The events with a `seq` above `after`, in order. An unknown session has none."""
+
+    async def read_types(self, session: str, types: Collection[str]) -> list[Event]:
+        """The events of these types, in order. A store overrides this if it can leave the others unread."""
+        return [event for event in await self.read(session) if event.type in types]
 
     @abstractmethod
     async def post(self, event: Event) -> bool:

@@ -9,8 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
+from harness_host.core.spec import events
 from harness_host.core.spec.host import HostView
 from harness_host.core.spec.keys import Key
+from harness_host.core.spec.session import Session
 from harness_host.core.util.threads import in_thread
 from harness_host.skills.names import Found, named, rank
 from harness_host.skills.skill import LARGEST, Skill
@@ -59,6 +61,7 @@ class Catalog:
         self.places = tuple(dict.fromkeys(places))
         self._watcher, self._trees = _watcher(), tuple(_tree(place, limit) for place in self.places)
         self._merged = _merged(self._trees)
+        self._at_step: tuple[list[int], Snapshot] | None = None
         self._watcher.use(self._trees, +1)
 
     def current(self) -> Snapshot:
@@ -67,8 +70,15 @@ class Catalog:
             self._watcher.scan(self._trees)
             return self._merged.snapshot()
 
+    async def at_step(self, session: Session) -> Snapshot:
+        """The skills for the session's next model call. The providers that write its notes share one look."""
+        step = [len(session.events(each)) for each in (events.TURN_STARTED, events.RESUMED, events.MODEL_REPLIED)]
+        if not self._at_step or self._at_step[0] != step:
+            self._at_step = step, await self.acurrent()
+        return self._at_step[1]
+
     async def acurrent(self) -> Snapshot:
-        """The same, with any reading done off the event loop."""
+        """As `current`, with any reading done off the event loop."""
         looks = self._merged.looks
         if self._trees and self._watcher.is_shared(self._trees[-1]):
             await asyncio.sleep(0)  # for the sessions that ask at the same time, one look at the disk will do

@@ -119,7 +119,7 @@ class Skills(ContextProvider):
     async def note(self, session: Session) -> dict[str, str] | None:
         if CATALOG not in session.local:
             return None
-        snapshot, compactions = await _catalog(session).acurrent(), len(session.events(events.COMPACTED))
+        snapshot, compactions = await _catalog(session).at_step(session), len(session.events(events.COMPACTED))
         by_agent = session.local.setdefault(_TOLD, {})
         told = by_agent.get(session.agent.name)
         if told == (snapshot, compactions, len(session.events(loading.LOADED))):

@@ -74,7 +74,7 @@ def known_name(name: str, offered: Collection[str], session: Session) -> str:
 async def listing(session: Session) -> str:
     """What the model is told of these agents; nothing, if there are none."""
     catalog = session.service(CATALOG)
-    return _listing(await catalog.acurrent()) if catalog else ""
+    return _listing(await catalog.at_step(session)) if catalog else ""
 
 
 @lru_cache(maxsize=8)  # it is asked for at every step

@@ -146,12 +146,14 @@ class _Child:
         return self._parent.state.children[self.id]
 
     async def wait(self, timeout: float | None = None) -> ChildReport:
+        deadline = None if timeout is None else time.monotonic() + timeout
         with off_the_clock():
+            await asyncio.wait([self._task], timeout=timeout)
             if self.done and self.report["status"] == "waiting":
                 await self._parent.root.journal.refresh()
                 if self.report["status"] == "waiting" and not self._pending():  # answered meanwhile
                     self._start()
-            await asyncio.wait([self._task], timeout=timeout)
+                await asyncio.wait([self._task], timeout=deadline and deadline - time.monotonic())
         if self.done and not self._task.cancelled():
             self._task.result()
         if self.report["status"] == "waiting":

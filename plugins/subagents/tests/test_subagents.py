@@ -336,21 +336,25 @@ def test_a_grandchilds_approval_reaches_the_roots_human(harness, tmp_path, pay, 
 
 
 @pytest.mark.parametrize("then", ["decide", "cancel"])
-def test_a_waiting_child_is_answered_or_cancelled_while_the_parent_works(harness, pay, paid, then):
+@pytest.mark.parametrize("closing", [0, 0.1])
+def test_a_waiting_child_is_answered_or_cancelled_while_the_parent_works(harness, pay, paid, then, closing):
     async def child_waits():
         return any(each.status == "waiting" for each in await agent.store.sessions())
 
     async def meanwhile(request):
         await until(child_waits)
-        await asyncio.sleep(0.05)
         if then == "cancel":
             return manage("cancel")(request)
         desk = HITLManager(agent.store, host=agent.host)
         await desk.adecide((await desk.apending())[0].id, "approve")
         return WAIT
 
+    class Closing(ContextProvider):
+        async def close(self, session):
+            await asyncio.sleep(closing)  # until then, the parent does not know that the child waits
+
     cast = Cast(root=[start("a"), meanwhile, "Done."], a=[call("pay", amount=5), "Paid."])
-    agent = harness.agent(cast, tools=[pay], rules=[confirm])
+    agent = harness.agent(cast, tools=[pay], rules=[confirm], providers=[Closing()])
     result = agent.run("root")
     assert result.success and paid == ([5] if then == "decide" else []) and not run_sync(child_waits())
     assert not HITLManager(agent.store, host=agent.host).pending()

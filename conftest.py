@@ -1,6 +1,7 @@
 """Options for the tests of the host and of every plugin."""
 
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,12 @@ OPT_IN = {"real_model": "--real-model", "local_model": "--local-model"}
 def pytest_addoption(parser):
     for marker, flag in OPT_IN.items():
         parser.addoption(flag, action="store_true", help=f"also run the tests marked {marker}")
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -20,7 +20,7 @@ import time
 import timeit
 from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
-from itertools import pairwise
+from itertools import cycle, pairwise
 from pathlib import Path
 
 import psycopg
@@ -129,24 +129,26 @@ async def strike(postgres, workers, model: ModelService, steps: int) -> dict[str
     def held(worker) -> int:
         return sql(postgres.url, "SELECT count(*) FROM harness.sessions WHERE owner LIKE %s", f"process {worker.pid} %")
 
-    async def freeze(worker) -> int:
+    async def freeze(candidates: list) -> tuple[subprocess.Popen, int]:
+        """Whichever holds sessions: one that is slow to start, or to reconnect, may never get any."""
+        in_turn = cycle(candidates)
         while True:
-            worker.send_signal(signal.SIGSTOP)
+            (worker := next(in_turn)).send_signal(signal.SIGSTOP)
             if sessions := await asyncio.to_thread(held, worker):
-                return sessions
+                return worker, sessions
             worker.send_signal(signal.SIGCONT)
             await asyncio.sleep(0.1)
 
     await until(lambda: model.requests >= steps * 0.1)
-    killed = await freeze(workers[0])
-    workers[0].kill()
+    victim, killed = await freeze(workers)
+    victim.kill()
     await until(lambda: model.requests >= steps * 0.25)
     await asyncio.to_thread(postgres.crash)
     await asyncio.to_thread(postgres.start)
     await until(lambda: model.requests >= steps * 0.45)
-    frozen = await freeze(workers[1])
-    await until(lambda: not held(workers[1]))
-    workers[1].send_signal(signal.SIGCONT)
+    sleeper, frozen = await freeze([worker for worker in workers if worker is not victim])
+    await until(lambda: not held(sleeper))
+    sleeper.send_signal(signal.SIGCONT)
     return {"sessions_of_killed_worker": killed, "sessions_of_frozen_worker": frozen}
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import field
-from typing import Any, Self, overload
+from functools import cached_property
+from typing import Any, overload
 
 from harness_host.core.spec.errors import refuse_unknown
 from harness_host.core.spec.history import History
@@ -32,11 +33,19 @@ class Check:
     history: History = field(default_factory=History)  # all that came before; a call is not in its own history
     changes: Sequence[Change] = ()  # the files changed, by any means, since the last completed turn
 
-    @classmethod
-    def of_file(cls, path: str, content: bytes, session: Session | None = None, **so_far: Any) -> Self:
+    @staticmethod
+    def of_file(path: str, content: bytes, session: Session | None = None, **so_far: Any) -> "Check":
         """The check of a file. `so_far` may give its `history` and `changes`."""
-        text = content.decode("utf-8-sig", "replace")
-        return cls("file", text, path=path, content=content, session=session, **so_far)
+        check = _FileCheck("file", None, path=path, content=content, session=session, **so_far)
+        del vars(check)["value"]
+        return check
+
+
+class _FileCheck(Check):
+    @cached_property
+    def value(self) -> str:
+        """Decoded only for a rule that reads it, since text can take four times the memory of its bytes."""
+        return self.content.decode("utf-8-sig", "replace")
 
 
 @overload

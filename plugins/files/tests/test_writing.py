@@ -295,8 +295,8 @@ def test_two_processes_lose_no_acknowledged_edit(harness):
     "change", [edit("needle", "é\nthread"), call("edit_file", path="a", old="mark", new="m", replace_all=True)]
 )
 def test_an_edit_takes_less_than_three_times_the_files_size(harness, change):
-    half = b"mark\r\n" + b"a short line\r\n" * 700_000
-    file = harness.use("snapshots").write("a", half + b"needle\r\n" + half)
+    half = "mark \N{ROCKET}\r\n".encode() + b"a short line\r\n" * 700_000
+    file = harness.use("snapshots", "code", "secrets").write("a", half + b"needle\r\n" + half)
     agent = harness.agent([change, "Done."])
     tracemalloc.start()
     outcome = agent.run("Go.").trace[0]["outcome"]

@@ -60,6 +60,7 @@ class _OnResult(Rule):
     """By default it applies to what `read_table` returns, from whichever tool. With `tools`, to any table."""
 
     nothing: str  # what it says of tables in which it finds no sum
+    result_keys = ("rows", "tables")  # so that `harness hook` need not load the rule for other results
 
     def examine(self, tables: list[pack.table.Table]) -> tuple[list[pack.sums.Sum], list[pack.sums.Gap]]:
         return pack.sums.check_sums(tables)

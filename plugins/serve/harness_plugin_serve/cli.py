@@ -54,6 +54,9 @@ def serve(launch: Launch, host: str, port: int, hosts: tuple[str, ...], origins:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        # asyncio does not set this for such a socket, and each reply's body would wait 40 ms behind its headers.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except OSError as error:
         raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}. Give another --port or --host.") from None

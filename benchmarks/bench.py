@@ -182,9 +182,11 @@ def metrics(records: list[Record], scenario: Scenario, start: float) -> dict[str
             (b.turn, b.step, b.prefix_bytes, a.rendered_bytes) for a, b in pairs if b.prefix_bytes < a.rendered_bytes
         ]
     elif scenario.sessions > 1:
-        steps = len(records) - scenario.sessions
-        out["steps_per_s"] = steps / (last.finished - first.arrived)
-        out["steps_per_cpu_s"] = steps / (last.probe - first.probe)
+        # From the last session's first request. Some clients open all their connections before any request and some
+        # do not, so an earlier start would count the TLS handshakes against only some of them.
+        begun, *steps = records[max(index for index, record in enumerate(records) if record.step == 0) :]
+        out["steps_per_s"] = len(steps) / (last.finished - begun.arrived)
+        out["steps_per_cpu_s"] = len(steps) / (last.probe - begun.probe)
     else:
         for step, (low, high) in WINDOWS.items():
             if high < len(records):

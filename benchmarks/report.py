@@ -17,6 +17,7 @@ SPEED = {
 }
 OTHER = {
     "Step 100, wall ms": ("steps100", "step100_wall_ms"),
+    "100 sessions, whole process, CPU s": ("concurrent", "cpu_s"),
     "First request, bytes": ("steps100", "first_bytes"),
     "Tool results in request 501": ("steps500", "echo_results"),
     "Prefix kept over six turns": ("prefix-turns", "prefix_kept"),

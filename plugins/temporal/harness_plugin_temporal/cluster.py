@@ -20,6 +20,7 @@ from harness_host import (
     Store,
     events,
     from_json,
+    mask_secrets,
     open_store,
     run_sync,
     shorten,
@@ -151,6 +152,10 @@ class Cluster:
         if task.flow and (flow := (launch := read_flow(task.flow)).flow) and launch.flow_source:
             text, context = text or flow.file.task or f"Run {flow.path.name}", flow.file.context | context
             source = flow.path.name, launch.flow_source[1]
+            if mask_secrets(source[1]) != source[1]:
+                raise SetupError(
+                    f"{flow.path} holds a password or a token, and a task is stored. Set it on the workers."
+                )
             layers = layers if flow.layer.values in layers else [dict(flow.layer.values), *layers]
         check_text(text, self.host.settings.limits.message_bytes)
         if secret := [key for layer in layers for key in credentials(self.host, layer)]:

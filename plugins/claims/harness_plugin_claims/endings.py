@@ -72,12 +72,23 @@ def _made_only_invalid_calls(check: Check) -> bool:
 
 def _left_unchanged(check: Check, task: str) -> bool:
     """A small model shows the new text in its answer, or wrongly says that none is needed. A large one is believed."""
-    if not (check.session and check.session.lean) or check.changes or is_already_so(check):
+    if not (check.session and check.session.lean) or _changed_a_text(check, task) or is_already_so(check):
         return False
     was_refused = any(each.text.startswith(_REFUSALS) for each in record.this_turn(check) if each.role == "tool")
     is_for_files = wording.orders_change(task, wording.ANY_WRITING) and re.search(wording.FILE, task)
     others = [call for call in record.possible_writers(check) if call.tool not in ("shell", *record.FILE_WRITERS)]
     return bool(is_for_files and check.session.service(CHANGES)) and not (was_refused or others)
+
+
+def _changed_a_text(check: Check, task: str) -> bool:
+    """A small model writes a file back as it was, apart from its blank lines."""
+    if re.search(r"(?i)\b(?:blank|empty|new ?line|line (?:end|break)|white ?space|spacing|(?:re)?format|pep)", task):
+        return bool(check.changes)
+    return any(None in (each.old, each.new) or _filled(each.old) != _filled(each.new) for each in check.changes)
+
+
+def _filled(content: bytes | None) -> list[bytes]:
+    return [line for line in (content or b"").splitlines() if line]
 
 
 def _failed_edit(check: Check, turn: Sequence[Message]) -> str | None:

@@ -244,3 +244,12 @@ def test_a_small_model_may_say_that_it_is_already_so_if_the_file_shows_that(smal
 )
 def test_already_so_needs_a_read_and_no_claim_of_a_change(small, script, completes):
     assert small.run(script, "Set retries to 5 in app.toml.").result.success == completes
+
+
+@pytest.mark.parametrize(
+    ("task", "completes"), [("In a.py, rename RATE to PERCENT.", False), ("Remove the blank lines of a.py.", True)]
+)
+def test_a_file_that_is_written_back_without_its_blank_lines_is_not_changed(small, task, completes):
+    small.write("a.py", "RATE = 20\n\n\nb = 1\n")
+    script = [call("read_file", path="a.py"), call("write_file", path="a.py", content="RATE = 20\nb = 1"), "Done."]
+    assert small.run(script, task).result.success == completes

@@ -1,5 +1,7 @@
 """Each script is a way in which a 3B model went wrong."""
 
+from pathlib import Path
+
 import pytest
 
 from harness_host import Failure, Message, ModelReply
@@ -121,3 +123,13 @@ def test_a_placeholder_does_not_replace_a_files_text(harness, lean, line, is_wri
     script = [READ, call("write_file", path="a.txt", content=f"{line}\ntwo\n"), READ, "That is all."]
     harness.run(script, settings={"lean": lean})
     assert ((harness.workspace / "a.txt").read_text() != "one\n") == is_written
+
+
+def test_the_readmes_example_is_caught_and_then_accepted(harness):
+    for file in (Path(__file__).parents[2] / "examples/shop").glob("*.py"):
+        harness.write(file.name, file.read_text())
+    script = []
+    for path in ("rates.py", "shop.py"):
+        script += [call("read_file", path=path), call("edit_file", path=path, old="RATE", new="PERCENT"), "Updated."]
+    result = harness.use("code", "shell").run(script, "In rates.py, replace RATE with PERCENT.").result
+    assert result.verified and [change["path"] for change in result.changes] == ["rates.py", "shop.py"]

@@ -1,0 +1,5 @@
+import rates
+
+
+def tax(price):
+    return price * rates.RATE // 100

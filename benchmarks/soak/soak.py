@@ -37,7 +37,8 @@ def main() -> None:
                     totals[name].update(SCENARIOS[name](victim) + victim.counts + Counter(sessions=1))
                 except Exception as error:
                     options.kills = 0
-                    error.add_note(f"in --scenarios {name} --seed {seed}")
+                    kept = Path(folder).rename(f"{folder}-failed")
+                    error.add_note(f"in --scenarios {name} --seed {seed}; its journal and workspace are in {kept}")
                     raise
                 finally:
                     victim.client.store.close()

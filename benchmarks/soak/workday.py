@@ -31,7 +31,11 @@ def one_session(victim: Victim) -> Counter:
 
     def reply(body):
         if "Delegate." not in json.dumps(body["messages"]):
-            return first_open(CHILDS) or "Done."
+            # If both agents chose to make a new call, that would be no fault of the harness's.
+            taken = [
+                each.arguments.get("command") for each in victim.states()[-1].open_calls if not each.repeats_unknown
+            ]
+            return first_open([name for name in CHILDS if command(name) not in taken]) or "Done."
         if not victim.calls("start_agent"):
             return call("start_agent", task="Help.")
         written = {each.arguments["path"] for each in victim.calls("write_file") if each.outcome in ("ok", "denied")}

@@ -15,7 +15,11 @@ from harness_host.core.loop import checking, human
 from harness_host.core.loop.clock import CALL_CLOCK, CallClock, ToolTimeout, within_time
 from harness_host.core.loop.outcomes import Ending, cut_short, record_outcome
 from harness_host.core.loop.run import Run
-from harness_host.core.loop.unknown_outcomes import close_letters_of, same_call_with_unknown_outcome
+from harness_host.core.loop.unknown_outcomes import (
+    close_letters_of,
+    question_before_repeat,
+    same_call_with_unknown_outcome,
+)
 from harness_host.core.spec import events
 from harness_host.core.spec.calls import CallRecord, Outcome
 from harness_host.core.spec.checks import Check
@@ -175,8 +179,9 @@ async def _check(run: Run, call: CallRecord, action: Action) -> list[Finding]:
     said = await run.verifier.check(await _check_of(run, call.tool, call.arguments, action, call))
     findings = [finding for finding in said if finding.status != "pass"]
     # A pipeline repeats such a call only on a human's word; nothing but a human can allow a model to.
-    if call.repeats_unknown or (run.bound.model and same_call_with_unknown_outcome(run, call.tool, call.arguments)):
-        message = f"This call to {call.tool} was made before, and may have taken effect. Run it again?"
+    is_repeat = call.repeats_unknown or any(each.rule == "outcome_unknown" for each in human.requests_about(run, call))
+    if is_repeat or (run.bound.model and same_call_with_unknown_outcome(run, call.tool, call.arguments)):
+        message = question_before_repeat(run, call)
         findings.append(Finding("outcome_unknown", "tool_call", "ask", message, step=call.step, tool=call.tool))
     human.fail_if_nobody_may_be_asked(run, findings)
     if any(finding.failed for finding in findings):

@@ -7,7 +7,7 @@ from typing import Any
 from harness_host.core.journal.posting import ancestry
 from harness_host.core.loop.run import Run
 from harness_host.core.spec import events
-from harness_host.core.spec.calls import CallRecord
+from harness_host.core.spec.calls import CallRecord, Outcome
 from harness_host.core.spec.humans import DeadLetter
 from harness_host.core.spec.tools import Tool
 
@@ -21,6 +21,19 @@ def same_call_with_unknown_outcome(run: Run, tool: str, arguments: dict[str, Any
     closed = {event.data["id"] for event in root.events_of(events.DEAD_LETTER_CLOSED)}
     unknown = (letter for letter in letters if letter.outcome == "unknown" and letter.id not in closed)
     return next(iter(_letters_of(run, unknown, tool, arguments)), None)
+
+
+def question_before_repeat(run: Run, call: CallRecord) -> str:
+    """An approval holds only for its question. This one changes if another agent makes the call meanwhile."""
+    tool = run.bound.tools.get(call.tool)
+    states, essence = (run.root.state, *run.root.descendants.values()), _essence(tool, call.arguments)
+    others = (each for state in states for each in state.all_calls.values() if each.started and each is not call)
+    tries = [each for each in others if each.tool == call.tool and _essence(tool, each.arguments) == essence]
+    if len(tries) < 2:
+        return f"This call to {call.tool} was made before, and may have taken effect. Run it again?"
+    last = max(tries, key=lambda each: each.started or 0)
+    fate = {None: "is still running", Outcome.OK: "succeeded"}.get(last.outcome, "may have taken effect")
+    return f"This call to {call.tool} was made {len(tries)} times before, and the last {fate}. Run it again?"
 
 
 async def close_letters_of(run: Run, call: CallRecord, note: str) -> None:

@@ -15,6 +15,7 @@ from harness_host import (
     HarnessAgent,
     HITLManager,
     Model,
+    OutcomeUnknown,
     ReActAgent,
     SetupError,
     rule,
@@ -358,6 +359,37 @@ def test_a_waiting_child_is_answered_or_cancelled_while_the_parent_works(harness
     result = agent.run("root")
     assert result.success and paid == ([5] if then == "decide" else []) and not run_sync(child_waits())
     assert not HITLManager(agent.store, host=agent.host).pending()
+
+
+def test_two_approvals_to_repeat_one_call_run_it_once(harness):
+    tries = []
+
+    @tool(effects=["write"])
+    def send() -> str:
+        """Send the mail."""
+        tries.append(1)
+        if len(tries) == 1:
+            raise OutcomeUnknown("The connection broke.")
+        return "Sent."
+
+    async def child_waits():
+        return any(each.status == "waiting" for each in await agent.store.sessions())
+
+    async def send_too(request):
+        await until(child_waits)
+        return call("send")
+
+    cast = Cast(root=[start("a"), send_too, "Done.", "Done."], a=[call("send"), call("send"), "Done."])
+    agent = harness.agent(cast, tools=[send])
+    assert agent.run("root", session="s").status == "waiting"
+    sessions = HITLManager(agent.store, host=agent.host)
+    for request in (asked := sessions.pending()):
+        sessions.decide(request.id, "approve")
+    assert (len(asked), agent.resume("s").status, len(tries)) == (2, "waiting", 2)
+    [again] = sessions.pending()
+    assert "was made 2 times before" in again.message
+    sessions.decide(again.id, "deny")
+    assert agent.resume("s").success and len(tries) == 2
 
 
 def test_an_interrupted_parent_stops_its_children_and_resumes_with_them(harness, gates, hang):

@@ -51,21 +51,27 @@ def off_the_clock() -> AbstractContextManager[None]:
 
 
 async def within_time(tool: Tool, arguments: dict[str, Any], seconds: float) -> Any:
-    """Run the tool in a task of its own, which can be left behind if it will not stop."""
+    """Run the tool in a task or a thread of its own, which can be left behind if it will not stop."""
     clock = CALL_CLOCK.get()
     assert clock
     clock.restart()
-    task = asyncio.create_task(calling.call(tool.execute, **arguments))
+    returned = await _result_of(calling.start(tool.execute, **arguments), tool, clock, seconds)
+    if hasattr(returned, "__await__"):
+        return await _result_of(asyncio.ensure_future(returned), tool, clock, seconds)
+    return returned
+
+
+async def _result_of(work: asyncio.Future[Any], tool: Tool, clock: CallClock, seconds: float) -> Any:
     try:
-        while not task.done():
+        while not work.done():
             if (left := seconds - clock.seconds) <= 0:
                 raise ToolTimeout(f"{tool.name} timed out after {seconds:g} s.")
-            await asyncio.wait([task], timeout=min(max(left, 0.01), 3600))
+            await asyncio.wait([work], timeout=min(max(left, 0.01), 3600))
     finally:
-        if not task.done():
-            task.cancel()
-            await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    if task.cancelled():  # by the tool itself; the run was not cancelled
+        if not work.done():
+            work.cancel()
+            await asyncio.wait([work], timeout=_CLEAN_UP_SECONDS)
+            work.add_done_callback(lambda done: done.cancelled() or done.exception())
+    if work.cancelled():  # by the tool itself; the run was not cancelled
         raise RuntimeError(f"{tool.name} was cancelled.")
-    return task.result()
+    return work.result()

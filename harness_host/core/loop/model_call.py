@@ -38,7 +38,7 @@ async def ask_model(run: Run) -> None:
             await deliver_messages(run)
         await run.journal.commit()
         run.emit(events.MODEL_CALLED, {})
-        request = replace(next_request(run), on_delta=partial(_stream, run))
+        request = next_request(run, on_delta=partial(_stream, run))
         started = time.perf_counter()
         reply: ModelReply = await run.wrapped("model", partial(_with_retries, run))(request)
     except _TurnEnds:
@@ -96,7 +96,7 @@ async def deliver_messages(run: Run) -> None:
         run.journal.add(events.MESSAGE, message)
 
 
-def next_request(run: Run) -> ModelRequest:
+def next_request(run: Run, **fields: Any) -> ModelRequest:
     conversation, agent = run.state.conversation, run.bound.agent
     options = agent.model_options or run.host.settings.model_options
     if options.tool_choice not in (None, "auto", "none") and run.state.stage.steps:
@@ -109,6 +109,7 @@ def next_request(run: Run) -> ModelRequest:
         options,
         run.limits,
         output_schema=None if run.parent else agent.output_schema,
+        **fields,
     )
 
 
@@ -176,8 +177,9 @@ def _record(run: Run, reply: ModelReply, usage: Usage, latency_ms: float) -> Non
         problem = f"Your reply had more than {most} calls (limits.reply_calls), so none was run."
         reply = replace(reply, message=Message("assistant", reply.message.text), stop="unreadable", problem=problem)
     calls = _sound_calls(run, reply)
+    message = reply.message if calls == reply.message.calls else replace(reply.message, calls=calls)
     replied = events.ModelReplied(
-        message=replace(reply.message, calls=calls).to_dict(),
+        message=message.to_dict(),
         calls=[_key_and_strategy(run, call, index) for index, call in enumerate(calls)],
         usage={key: value for key, value in vars(usage).items() if value or (key, value) == ("cost", 0)},
         model=reply.model or run.session.model.name,

@@ -32,9 +32,9 @@ def mended(request: ModelRequest, reply: ModelReply) -> ModelReply:
     if not calls and _may_hold_calls(request, reply, text) and (written := written_calls(text, _parameters(request))):
         text, calls = written.text, written.calls
         reply = replace(reply, stop="end" if calls else "unreadable", problem=None if calls else _MALFORMED)
-    calls = tuple(_with_decoded_arguments(call, request) for call in calls)
-    if not calls and text == reply.message.text:
+    elif text == reply.message.text and all(_is_plainly_typed(call, request) for call in calls):
         return reply
+    calls = tuple(_with_decoded_arguments(call, request) for call in calls)
     return replace(reply, message=replace(reply.message, text=text, calls=calls))
 
 
@@ -70,8 +70,23 @@ def _without_reasoning(text: str) -> str:
     return text if is_in_quotes or is_in_a_sentence else after.lstrip()
 
 
+def _schema_for(call: ToolCall, request: ModelRequest) -> dict[str, Any]:
+    return next((tool.parameters for tool in request.tools if tool.name == call.name), {})
+
+
+def _is_plainly_typed(call: ToolCall, request: ModelRequest) -> bool:
+    """Whether each argument is a single value of just the type that its parameter has, as most are."""
+    parameters = _schema_for(call, request).get("properties")
+    return isinstance(parameters, dict) and all(
+        not isinstance(value, dict | list)
+        and isinstance(schema := parameters.get(name), dict)
+        and schema.get("type") == _JSON_TYPES.get(type(value), "string")
+        for name, value in call.arguments.items()
+    )
+
+
 def _with_decoded_arguments(call: ToolCall, request: ModelRequest) -> ToolCall:
-    schema = next((tool.parameters for tool in request.tools if tool.name == call.name), None)
+    schema = _schema_for(call, request)
     return replace(call, arguments=_decoded(call.arguments, schema, schema, _DEEPEST)) if schema else call
 
 

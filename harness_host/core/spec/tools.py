@@ -6,7 +6,6 @@ import copy
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
 from functools import cached_property
 from typing import Any, Self, overload
 
@@ -34,7 +33,7 @@ class Action:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are set, as the journal keeps them."""
-        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+        given = {name: value for name, value in vars(self).items() if value}
         return given | {"effects": sorted(self.effects), "paths": self.paths}
 
     @classmethod

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from harness_host.core.util.threads import in_thread
+from harness_host.core.util.threads import start_in_thread
 
 T = TypeVar("T")
 
@@ -19,10 +19,8 @@ async def resolved(value: T | Awaitable[T]) -> T:
 
 async def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Await an async function; run a sync one in a thread."""
-    if inspect.isgeneratorfunction(function):  # its body runs only when it is read
-        return await in_thread(lambda: list(function(*arguments, **keywords)))
     if not inspect.iscoroutinefunction(function):
-        return await resolved(await in_thread(function, *arguments, **keywords))
+        return await resolved(await start(function, *arguments, **keywords))
     try:
         return await function(*arguments, **keywords)
     except SystemExit as error:
@@ -31,6 +29,15 @@ async def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise RuntimeError("something that it waited for was cancelled") from error
+
+
+def start(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> asyncio.Future[Any]:
+    """Start an async function in a task, or a sync one in a thread. A sync one may return something to await."""
+    if inspect.iscoroutinefunction(function):
+        return asyncio.create_task(call(function, *arguments, **keywords))
+    if inspect.isgeneratorfunction(function):  # its body runs only when it is read
+        return start_in_thread(lambda: list(function(*arguments, **keywords)))
+    return start_in_thread(function, *arguments, **keywords)
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -103,6 +103,10 @@ if hasattr(os, "register_at_fork"):  # a forked process has none of its parent's
 
 async def in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
     """Like `asyncio.to_thread`, but a call that never returns neither starves other calls nor blocks the exit."""
+    return await start_in_thread(function, *arguments, **keywords)
+
+
+def start_in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> asyncio.Future[T]:
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
     future: asyncio.Future[T] = loop.create_future()
     outbox = _outboxes.get(loop) or _outboxes.setdefault(loop, _Outbox(loop))
@@ -116,7 +120,7 @@ async def in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: 
             outbox.put(future, future.set_exception, error)
 
     _workers.submit(job)
-    return await future
+    return future
 
 
 class LockPerLoop:

@@ -107,7 +107,8 @@ def _stamp(workspace: Path) -> list[tuple[int, int] | None]:
             return None
         return status.st_size, status.st_mtime_ns
 
-    return [of(name) for name in CLAUDE_SETTINGS]
+    has_folder = os.access(f"{workspace}/.claude", os.F_OK)  # most have none, and this raises no exception
+    return [of(name) if has_folder else None for name in CLAUDE_SETTINGS]
 
 
 def _translated(text: str) -> list[Pattern]:

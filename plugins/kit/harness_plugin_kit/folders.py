@@ -32,6 +32,7 @@ class _Loaded:
     copies: Path  # of the trusted files in `own`
     listing: _Listing = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)  # while there is no rule file: all the folders, which seldom exist
 
 
 class RuleFolders:
@@ -45,6 +46,8 @@ class RuleFolders:
     def load(self, workspace: Path | None) -> Sequence[Rule]:
         """The rules of all folders. They are read again only when a file has changed."""
         loaded = self._loaded.get(workspace) or self._loaded.setdefault(workspace, self._places(workspace))
+        if loaded.absent and not any(os.access(folder, os.F_OK) for folder in loaded.absent):
+            return loaded.rules
         listing = {file: stamp for folder in loaded.folders for file, stamp in _listed(folder).items()}
         originals: dict[Path, Path] = {}
         if workspace and loaded.own:
@@ -53,6 +56,7 @@ class RuleFolders:
             listing |= copies
         if listing != loaded.listing:
             loaded.rules, loaded.listing = self._read(listing, originals), listing
+        loaded.absent = [] if listing else [str(each) for each in (*loaded.folders, loaded.own, loaded.copies) if each]
         return loaded.rules
 
     def _places(self, workspace: Path | None) -> _Loaded:

@@ -209,10 +209,10 @@ class RemoteModel(CheckedModel):
     async def _attempt(self, request: ModelRequest) -> tuple[ModelReply, int]:
         """The reply, and the number of searches that went into it."""
         transcript, limit = self._transcript(request), request.limits.reply_bytes
-        body = b"".join([transcript.head, *self.turns(transcript), b"]}"])
+        parts = [transcript.head, *self.turns(transcript), b"]}"]
         reader = self.reader(request, self.endpoint, {"model": self.spec, "after": transcript.checksum})
         try:
-            await self._transport.stream(body, limit, reader.take)
+            await self._transport.stream(parts, limit, reader.take)
             if not reader.finish:
                 raise failures.broken(self.endpoint, f"The stream from {self.endpoint} ended early.", retry=True)
             return self._with_real_names(reader.reply(), request), reader.searches

@@ -1,9 +1,10 @@
 """Requests to one service, within limits of time and size, and with failures that say what to do."""
 
 import asyncio
+import math
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
 from typing import Any
 
@@ -19,7 +20,8 @@ from harness_plugin_models.settings import Settings
 
 _LONGEST_ERROR = 1 << 20
 _LONGEST_LISTING = 16 << 20
-_PIECE_BYTES = 1 << 17
+_PIECE_BYTES = 1 << 17  # below this, another write costs more than it saves
+_LARGEST_PIECE = 2 * _PIECE_BYTES
 _LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
 _EVENT_STREAM = httpx2.Headers({"content-type": "text/event-stream"})
@@ -35,6 +37,7 @@ class Transport:
         self._timeout = httpx2.Timeout(settings.stall_seconds, connect=settings.connect_seconds)
         self._tls = None if settings.http_client else tls_context(endpoint.address.scheme)
         self.credentials = Credentials(endpoint)
+        self._last_built: tuple[dict[str, str], httpx2.Request] | None = None  # with its credential
         try:
             self._url = httpx2.URL(endpoint.url(path))
         except httpx2.InvalidURL:
@@ -47,13 +50,13 @@ class Transport:
         is_this_machine = self._endpoint.is_official and self._endpoint.preset.self_hosted
         return shared_client(self._tls, uses_proxies=not is_this_machine)
 
-    async def stream(self, body: bytes, limit: int, take: Callable[[Any], bool]) -> None:
-        """Post `body` and give `take` each JSON event, until it returns true or the stream ends."""
+    async def stream(self, parts: Sequence[bytes], limit: int, take: Callable[[Any], bool]) -> None:
+        """Post the parts as one body, and give `take` each JSON event, until it returns true or the stream ends."""
         try:
             async with (
                 self.client() as client,
                 asyncio.timeout(self._settings.reply_seconds),
-                aclosing(await self._post(client, body)) as response,
+                aclosing(await self._post(client, parts)) as response,
             ):
                 kind = response.headers.get("content-type", "").lower()
                 if response.status_code >= 300:
@@ -74,12 +77,12 @@ class Transport:
 
     async def look_up(self, url: str, body: bytes | None = None) -> Any:
         """What the server says at `url`, or `None` if that is not JSON. Raises `OSError` if it cannot be asked."""
-        header = await self.credentials.header()
+        header, method = await self.credentials.header(), "POST" if body else "GET"
         try:
             async with (
                 self.client() as client,
                 asyncio.timeout(None if body else _LOOKUP_SECONDS),
-                aclosing(await self._send(client, url, body, header)) as response,
+                aclosing(await _send(client, self._build(client, method, url, body, header))) as response,
             ):
                 if response.status_code == 503:
                     raise ConnectionError("the server is starting")
@@ -90,22 +93,32 @@ class Transport:
         except (ValueError, RecursionError, TooLarge):
             return None
 
-    async def _post(self, client: httpx2.AsyncClient, body: bytes) -> httpx2.Response:
+    async def _post(self, client: httpx2.AsyncClient, parts: Sequence[bytes]) -> httpx2.Response:
         header = await self.credentials.header()
-        response = await self._send(client, self._url, body, header)
+        response = await _send(client, self._request(client, parts, header))
         if response.status_code == 401 and self.credentials.refused(header):
             await response.aclose()
-            return await self._send(client, self._url, body, await self.credentials.header())
+            return await _send(client, self._request(client, parts, await self.credentials.header()))
         return response
 
-    async def _send(
-        self, client: httpx2.AsyncClient, url: httpx2.URL | str, body: bytes | None, credential: dict[str, str]
-    ) -> httpx2.Response:
-        method, headers = "POST" if body else "GET", credential | self._headers
-        request = client.build_request(method, url, content=body, headers=headers, timeout=self._timeout)
-        if body and len(body) > 2 * _PIECE_BYTES:  # below that, another write costs more than it saves
-            request.stream = _InPieces(body)
-        return await client.send(request, stream=True, follow_redirects=False)  # the key would go along
+    def _request(
+        self, client: httpx2.AsyncClient, parts: Sequence[bytes], credential: dict[str, str]
+    ) -> httpx2.Request:
+        body = _InPieces(parts)
+        if client is self._settings.http_client:  # its cookies may have changed, and its hooks may read the content
+            request = self._build(client, "POST", self._url, b"".join(parts), credential)
+            request.stream = body
+            return request
+        if not (last := self._last_built) or last[0] != credential:
+            last = self._last_built = credential, self._build(client, "POST", self._url, None, credential)
+        request = httpx2.Request("POST", self._url, headers=last[1].headers, stream=body, extensions=last[1].extensions)
+        request.headers["content-length"] = str(body.size)
+        return request
+
+    def _build(
+        self, client: httpx2.AsyncClient, method: str, url: httpx2.URL | str, body: bytes | None, header: dict[str, str]
+    ) -> httpx2.Request:
+        return client.build_request(method, url, content=body, headers=header | self._headers, timeout=self._timeout)
 
     async def _refusal(self, response: httpx2.Response) -> ModelError:
         if response.status_code < 400:
@@ -144,25 +157,42 @@ class Transport:
         return failures.broken(self._endpoint, message, retry=retry)
 
 
-class _InPieces(httpx2.AsyncByteStream):
-    """A long body. Sent whole, it would be copied whole for TLS, and a slow upload would count as a stall."""
+async def _send(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
+    return await client.send(request, stream=True, follow_redirects=False)  # the key would go along
 
-    def __init__(self, body: bytes) -> None:
-        self._body = body
+
+class _InPieces(httpx2.AsyncByteStream):
+    """A request's body. Sent whole, a long one would be copied whole, and a slow upload would count as a stall."""
+
+    def __init__(self, parts: Sequence[bytes]) -> None:
+        self._parts, self.size = parts, sum(map(len, parts))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for start in range(0, len(self._body), _PIECE_BYTES):
-            yield self._body[start : start + _PIECE_BYTES]
+        at_once = math.ceil(len(self._parts) / (self.size // _PIECE_BYTES or 1))
+        for first in range(0, len(self._parts), at_once):
+            joined = b"".join(self._parts[first : first + at_once])
+            for start in range(0, len(joined), _LARGEST_PIECE):  # one part may be large, such as an image
+                yield joined[start : start + _LARGEST_PIECE]
+
+
+class _Ended(httpx2.AsyncByteStream):
+    """A reply's body, with the blank line that some servers leave out after the last event."""
+
+    def __init__(self, response: httpx2.Response, limit: int) -> None:
+        self._response, self._limit = response, limit
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        piece = b""
+        async for piece in _pieces(self._response, self._limit):
+            yield piece
+        if not piece.endswith(b"\n\n"):
+            yield b"\n\n"
 
 
 async def _read_events(response: httpx2.Response, limit: int, take: Callable[[Any], bool]) -> None:
-    async def body() -> AsyncIterator[bytes]:
-        async for piece in _pieces(response, limit * _FRAMING):
-            yield piece
-        yield b"\n\n"
-
-    # Servers mislabel their streams, begin them with a BOM, and leave out the blank line after the last event.
-    mended = httpx2.Response(200, headers=_EVENT_STREAM, content=body(), request=response.request)
+    # Servers also mislabel their streams, and begin them with a BOM.
+    body = _Ended(response, limit * _FRAMING)
+    mended = httpx2.Response(200, headers=_EVENT_STREAM, stream=body, request=response.request)
     mended.encoding = "utf-8-sig"
     events = aiter(httpx2.EventSource(mended, limit))
     async for event in events:

@@ -68,6 +68,7 @@ class Catalog:
         """The skills as they are now. If nothing has changed, the cost does not depend on their number."""
         with self._watcher.lock:
             self._watcher.scan(self._trees)
+            self._merged.sort_trees()
             return self._merged.snapshot()
 
     async def at_step(self, session: Session) -> Snapshot:
@@ -97,7 +98,7 @@ class Catalog:
                 return merged.latest
             merged.looks += 1
             self._watcher.drain()
-            if any(tree.stale for tree in self._trees):
+            if merged.may_be_stale():
                 return None
             merged.last_fresh_look = merged.looks
             return merged.snapshot()
@@ -123,6 +124,16 @@ class _Merged:
     def __init__(self, trees: Sequence[Tree]) -> None:
         self._trees, self._parts, self.latest = trees, list[object](), Snapshot(())
         self.looks = self.last_fresh_look = 0
+        self.sort_trees()
+
+    def sort_trees(self) -> None:
+        """Most places never exist, and one look at a missing folder serves for all the places below it."""
+        missing = {tree: tree.missing_folder() for tree in self._trees}
+        self._missing = set(filter(None, missing.values()))
+        self._present = [tree for tree, folder in missing.items() if not folder]
+
+    def may_be_stale(self) -> bool:
+        return any(os.access(each, os.F_OK) for each in self._missing) or any(tree.stale for tree in self._present)
 
     def snapshot(self) -> Snapshot:
         if (parts := list[object](tree.found for tree in self._trees)) != self._parts:  # compared by identity first

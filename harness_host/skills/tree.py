@@ -113,11 +113,18 @@ class Tree:
         if real in self._folders:
             self._hinted.add(real)
 
+    def missing_folder(self) -> str | None:
+        """If there is no root, the outermost folder that would have to be made for it."""
+        if self._root_stamp is not None or self._hinted:
+            return None
+        folder = self._root
+        while (above := os.path.dirname(folder)) != folder and not os.access(above, os.F_OK):
+            folder = above
+        return folder
+
     @property
     def stale(self) -> bool:
         # No watch tells of a root that is made later, made again, or swapped along with a folder above it.
-        if self._root_stamp is None:  # most roots never exist, and this way raises no exception for each
-            return bool(self._hinted) or os.access(self._root, os.F_OK)
         return bool(self._hinted) or _stamp(self._root) != self._root_stamp
 
     def poll(self) -> None:

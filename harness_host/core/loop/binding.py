@@ -14,6 +14,7 @@ from harness_host.core.spec.session import BaseAgent, BoundAgent, ContextProvide
 from harness_host.core.spec.tools import Tool, as_tool
 from harness_host.core.util.calling import resolved
 from harness_host.core.util.globs import name_matches
+from harness_host.core.util.importing import importing
 from harness_host.core.util.spelling import near_miss, suggest
 from harness_host.core.util.text import plain
 from harness_host.core.verifier import Verifier, judge, with_attributes
@@ -40,7 +41,8 @@ async def bind_agents(run: Run, agents: Sequence[BaseAgent], resources: AsyncExi
                 with _blamed_on(provider):
                     await resolved(provider.open(run.session))
                 resources.push_async_callback(_close, provider, run)
-        _bind_tools(run, bound)
+        with importing():  # the first schemas load parts of pydantic
+            _bind_tools(run, bound)
         _bind_rules(run, bound, is_last=agent is agents[-1])
     if not run.parent:
         known = [name for verifier in run.verifiers.values() for name in verifier.known_names]

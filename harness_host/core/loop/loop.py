@@ -107,7 +107,7 @@ async def _converge(run: Run) -> None:
     state, agent = run.state, run.bound.agent
     if agent.max_steps is not None and state.stage.steps >= agent.max_steps:
         raise Halt("stopped", TermReason.MAX_STEPS, f"Agent {agent.name} reached its limit of {agent.max_steps} steps.")
-    for stop in [stop async for stop in run.terminator.stops(state)]:
+    for stop in await run.terminator.stops(state):
         was_warned = state.warned.get(stop.reason, state.steps) < state.steps
         if was_warned or not stop.warning or not run.bound.model:
             raise Halt("stopped", stop.reason, stop.detail or None)

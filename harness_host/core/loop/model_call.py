@@ -74,8 +74,9 @@ async def call_aside(run: Run, request: ModelRequest) -> ModelReply:
 
 async def add_notes(run: Run) -> None:
     for provider in run.bound.providers:
-        note = await resolved(provider.note(run.session))
-        for name, text in ({"": note} if isinstance(note, str) else note or {}).items():
+        if not ((said := provider.note(run.session)) and (note := await resolved(said))):
+            continue
+        for name, text in ({"": note} if isinstance(note, str) else note).items():
             topic = f"{provider.name}:{name}"
             if run.note_digests.get(topic, (None, None))[0] != text:
                 run.note_digests[topic] = text, digest(text)

@@ -1,6 +1,6 @@
 """Decides whether a run may take another step."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 
 from harness_host.core.plugins.host import Host
 from harness_host.core.spec.conditions import Stop, TerminationCondition, termination
@@ -24,16 +24,15 @@ class Terminator:
         given = Host().conditions if conditions is None else conditions
         self.conditions = sorted([max_steps, *given], key=lambda condition: condition.priority)
 
-    async def stops(self, state: LoopState) -> AsyncIterator[Stop]:
+    async def stops(self, state: LoopState) -> list[Stop]:
+        stops = []
         for condition in self.conditions if state.config.enable_terminator else [max_steps]:
             stop = await resolved(condition.check(state))
             if isinstance(stop, Stop):
-                yield stop
+                stops.append(stop)
             elif stop is not None:
                 raise TypeError(f"condition {condition.name} returned {stop!r}; it must return a Stop or None")
+        return stops
 
     def check(self, state: LoopState) -> Stop | None:
-        async def first() -> Stop | None:
-            return next(iter([stop async for stop in self.stops(state)]), None)
-
-        return run_sync(first())
+        return next(iter(run_sync(self.stops(state))), None)

@@ -160,7 +160,8 @@ class Host:
     async def notify(self, event: Event) -> None:
         for observer in self.observers:
             try:
-                await resolved(observer.notify(event))
+                if told := observer.notify(event):
+                    await resolved(told)
             except Exception as error:
                 log.warning("Observer %s of plugin %s failed: %r", observer.name, observer.plugin, error)
 

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -22,7 +23,8 @@ class _Workers:
     def __init__(self) -> None:
         self._jobs = deque[Callable[[], None]]()
         self._on_its_way = threading.Lock()  # released by the worker, when it arrives
-        self._idle, self._summons = threading.Semaphore(0), queue.SimpleQueue[None]()
+        self._idle = list[None]()  # an item for each worker that waits and has not been summoned
+        self._summons = queue.SimpleQueue[None]()
 
     def submit(self, job: Callable[[], None]) -> None:
         self._jobs.append(job)
@@ -36,7 +38,7 @@ class _Workers:
     def _summon(self) -> None:
         if not (self._jobs and self._on_its_way.acquire(blocking=False)):
             return None
-        if self._idle.acquire(blocking=False):
+        if self._claim_idle():
             return self._summons.put(None)
         try:
             threading.Thread(target=self._work, name="harness-worker", daemon=True).start()
@@ -44,12 +46,19 @@ class _Workers:
             self._on_its_way.release()
             raise
 
+    def _claim_idle(self) -> bool:
+        try:
+            self._idle.pop()
+        except IndexError:
+            return False
+        return True
+
     def _work(self) -> None:
         while True:
             self._on_its_way.release()
             while self._run_next():
                 pass
-            self._idle.release()
+            self._idle.append(None)
             if not self._is_summoned():
                 return
 
@@ -68,7 +77,7 @@ class _Workers:
             with suppress(queue.Empty):
                 self._summons.get(timeout=_IDLE_SECONDS)
                 return True
-            if self._idle.acquire(blocking=False):  # otherwise a summons has just been promised to this thread
+            if self._claim_idle():  # otherwise a summons has just been promised to this thread
                 return False
 
 
@@ -83,8 +92,10 @@ class _Outbox:
         self._ready.append((future, settle, value))
         if not self._is_due:
             self._is_due = True
-            with suppress(RuntimeError):  # the run gave up on this call, and its loop has closed
+            try:
                 self._loop.call_soon_threadsafe(self._deliver)
+            except RuntimeError:  # the run gave up on this call, and its loop has closed
+                self._ready.clear()
 
     def _deliver(self) -> None:
         self._is_due = False
@@ -95,7 +106,7 @@ class _Outbox:
 
 
 _workers = _Workers()
-_outboxes = WeakValueDictionary[asyncio.AbstractEventLoop, _Outbox]()
+_outbox_of = lru_cache(maxsize=8)(_Outbox)  # a second one for a loop would do no harm
 
 if hasattr(os, "register_at_fork"):  # a forked process has none of its parent's threads
     os.register_at_fork(after_in_child=lambda: _Workers.__init__(_workers))
@@ -109,7 +120,7 @@ async def in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: 
 def start_in_thread(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> asyncio.Future[T]:
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
     future: asyncio.Future[T] = loop.create_future()
-    outbox = _outboxes.get(loop) or _outboxes.setdefault(loop, _Outbox(loop))
+    outbox = _outbox_of(loop)
 
     def job() -> None:
         try:

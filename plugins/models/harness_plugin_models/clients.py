@@ -4,11 +4,10 @@ import asyncio
 import os
 import ssl
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
+import httpcore2  # noqa: F401  # httpx2 would import it later, when the garbage collector is no longer paused
 import httpx2
 
 from harness_host import SetupError
@@ -22,16 +21,21 @@ open_clients: dict[_Key, httpx2.AsyncClient] = {}
 _users: Counter[_Key] = Counter()
 
 
-@asynccontextmanager
-async def shared_client(tls: ssl.SSLContext, uses_proxies: bool) -> AsyncIterator[httpx2.AsyncClient]:
-    """The running loop's client for these options. It is closed when its last user leaves."""
-    key = asyncio.get_running_loop(), tls, uses_proxies
-    if key not in open_clients:
-        open_clients[key] = _new_client(tls, uses_proxies)
-    _users[key] += 1
-    try:
-        yield open_clients[key]
-    finally:
+class SharedClient:
+    """Gives the running loop's client for these options, and closes it when its last user leaves."""
+
+    def __init__(self, tls: ssl.SSLContext, uses_proxies: bool) -> None:
+        self._options = tls, uses_proxies
+
+    async def __aenter__(self) -> httpx2.AsyncClient:
+        key = self._key = asyncio.get_running_loop(), *self._options
+        if key not in open_clients:
+            open_clients[key] = _new_client(*self._options)
+        _users[key] += 1
+        return open_clients[key]
+
+    async def __aexit__(self, *exception: object) -> None:
+        key = self._key
         _users[key] -= 1
         if not _users[key]:
             del _users[key]

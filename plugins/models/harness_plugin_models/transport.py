@@ -12,7 +12,7 @@ import httpx2
 
 from harness_host import ModelError, SetupError, from_json, shorten
 from harness_plugin_models import failures
-from harness_plugin_models.clients import shared_client, tls_context
+from harness_plugin_models.clients import SharedClient, tls_context
 from harness_plugin_models.credentials import Credentials
 from harness_plugin_models.endpoint import Endpoint
 from harness_plugin_models.reading import TooLarge
@@ -48,7 +48,7 @@ class Transport:
         if not self._tls:
             return nullcontext(self._settings.http_client)
         is_this_machine = self._endpoint.is_official and self._endpoint.preset.self_hosted
-        return shared_client(self._tls, uses_proxies=not is_this_machine)
+        return SharedClient(self._tls, uses_proxies=not is_this_machine)
 
     async def stream(self, parts: Sequence[bytes], limit: int, take: Callable[[Any], bool]) -> None:
         """Post the parts as one body, and give `take` each JSON event, until it returns true or the stream ends."""

@@ -29,7 +29,6 @@ _BUSY_MILLISECONDS = 20  # for which SQLite itself waits, and may hold up the ev
 _STALLED_SECONDS = 1
 _WARNING_SECONDS = 5
 _FEW_ROWS = 50
-_PAGE_BYTES = 2048  # a commit writes whole pages, and most commits are small
 _SCHEMA = (
     """CREATE TABLE sessions (id INTEGER PRIMARY KEY, session TEXT NOT NULL UNIQUE, updated REAL NOT NULL DEFAULT 0,
        status TEXT NOT NULL DEFAULT 'new', reason TEXT, task TEXT NOT NULL DEFAULT '', parent TEXT,
@@ -64,7 +63,6 @@ class Database:
             self._close = weakref.finalize(self, self.connection.close)
             self._close.atexit = False  # a worker thread may still be using it
             if not self._has_schema():
-                self.connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
                 self._transaction(self._create_schema)
             with suppress(sqlite3.OperationalError):  # another process is making the same switch
                 self.connection.execute("PRAGMA journal_mode = WAL")
@@ -127,8 +125,13 @@ class Database:
 
     def _transaction(self, work: Callable[[], T]) -> T:
         self.connection.execute("BEGIN IMMEDIATE")
-        with self.connection:
-            return work()
+        try:
+            result = work()
+            self.connection.execute("COMMIT")  # `commit()` would have SQLite parse this anew each time
+        except BaseException:
+            self.connection.rollback()
+            raise
+        return result
 
     @contextmanager
     def _synced(self) -> Iterator[None]:

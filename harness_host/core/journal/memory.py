@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from harness_host.core.spec.errors import SessionBusy, StaleOwner
 from harness_host.core.spec.events import Event
+from harness_host.core.spec.records import record
 from harness_host.core.spec.store import Lease, SessionInfo, Store, this_process
 
 
-@dataclass
+@record()
 class _Kept:
     info: SessionInfo
     events: list[Event] = field(default_factory=list)

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from harness_host.core.spec.events import Data, Event, EventType
 from harness_host.core.spec.extensions import Middleware
 from harness_host.core.spec.history import History
 from harness_host.core.spec.humans import Human
+from harness_host.core.spec.records import record
 from harness_host.core.spec.session import BoundAgent, Child, Session
 from harness_host.core.spec.state import LoopState
 from harness_host.core.spec.store import Lease, Store
@@ -33,7 +34,7 @@ Listener = Callable[[Event], None]
 log = logging.getLogger("harness_host")
 
 
-@dataclass
+@record()
 class RunSetup:
     """What all the runs of one `Runner` share. Its fields are the runner's options, resolved."""
 

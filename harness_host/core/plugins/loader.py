@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import EntryPoint
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any, Literal
 
 import pluggy
@@ -27,7 +28,7 @@ from harness_host.core.version import __version__
 class Manager(pluggy.PluginManager):
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
         # pluggy's own look at a name is slow, and most names in a module are not functions.
-        if inspect.ismodule(plugin) and not inspect.isroutine(vars(plugin).get(name)):
+        if inspect.ismodule(plugin) and not isinstance(vars(plugin).get(name), (FunctionType, MethodType)):
             return None
         return super().parse_hookimpl_opts(plugin, name)
 

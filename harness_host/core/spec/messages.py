@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any, Literal, Self
 
 from harness_host.core.spec.config import Limits, ModelOptions
 from harness_host.core.spec.records import record
-from harness_host.core.util.text import to_json
+from harness_host.core.util.text import from_json, to_json
 
 
 @record(frozen=True, slots=True)
@@ -43,9 +42,9 @@ class ToolCall:
     def parse(cls, name: str, arguments: Any, id: str = "", provider_data: dict[str, Any] | None = None) -> Self:
         """A call from arguments as services send them: JSON text, an object, or nothing."""
         try:
-            value = json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+            value = from_json(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
             if isinstance(value, str) and value.lstrip().startswith("{"):  # encoded twice
-                value = json.loads(value)
+                value = from_json(value)
         except (ValueError, RecursionError) as error:
             return cls(name, {}, id, f"The arguments are not valid JSON ({error}).", provider_data)
         if value is not None and not isinstance(value, dict):

@@ -9,7 +9,7 @@ from typing import Any
 import pydantic_core
 
 _decode = json.JSONDecoder(parse_constant=lambda _: None).decode  # JSON has no NaN or infinity
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def to_json(value: Any) -> str:
@@ -23,15 +23,15 @@ def to_json(value: Any) -> str:
 
 def from_json(text: str) -> Any:
     """Parse JSON text. NaN and infinity become `None`."""
-    return _decode(text)
+    try:
+        return pydantic_core.from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):  # the quick parser refuses those, lone surrogates and deep nesting
+        return _decode(text)
 
 
 def plain(value: Any) -> Any:
     """A copy of `value` as it will read back from the journal."""
-    try:
-        return pydantic_core.from_json(pydantic_core.to_json(value, inf_nan_mode="null"), allow_inf_nan=False)
-    except ValueError:  # as in `to_json`
-        return _decode(to_json(value))
+    return from_json(to_json(value))
 
 
 def as_text(value: Any) -> str:
@@ -63,7 +63,7 @@ def digest(*parts: object) -> str:
 
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that it cannot drive or deceive a terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text).replace("\r\n", "\n"))
+    return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 
 def shorten(text: str, width: int = 100) -> str:

@@ -4,9 +4,8 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness_host import HostView, Pass, Rule, SetupError, Verdict, Warn
 from harness_plugin_approval.denying import AlwaysAsk, Deny
@@ -27,12 +26,11 @@ _WHOLE_TOOLS = {
 }
 
 
-@dataclass
-class Permissions:
+class Permissions(NamedTuple):
     """What the settings files of one workspace say."""
 
-    rules: dict[str, list[Pattern]] = field(default_factory=lambda: {"allow": [], "ask": [], "deny": []})
-    not_applied: list[str] = field(default_factory=list)  # in words, for `harness doctor`
+    rules: dict[str, list[Pattern]]  # under `allow`, `ask` and `deny`
+    not_applied: list[str]  # in words, for `harness doctor`
 
 
 class ClaudeSettings:
@@ -56,7 +54,7 @@ class ClaudeSettings:
 
     def read(self, workspace: Path) -> Permissions:
         """The files as they are now. Allow rules count only if the file is trusted."""
-        found = Permissions()
+        found = Permissions({"allow": [], "ask": [], "deny": []}, [])
         for name in (name for name in CLAUDE_SETTINGS if (workspace / name).is_file()):
             content, settings = self._load(workspace, name)
             permissions = settings.pop("permissions", {})

@@ -21,7 +21,7 @@ def grants(launch: Launch, action: str, id: str | None, session: str | None, as_
     found = kept.all() + (in_session(launch.sessions.result(session).state) if session else [])
     if action == "list":
         if as_json:
-            return print_json([{**vars(grant), "allows": str(grant)} for grant in found])
+            return print_json([{**grant._asdict(), "allows": str(grant)} for grant in found])
         empty = "There are no grants." if session else "The workspace has no grants. --session lists a session's."
         return print_table(["id", "scope", "allows"], ((each.id, each.scope, each) for each in found), empty=empty)
     if id is None:

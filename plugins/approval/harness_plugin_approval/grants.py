@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from harness_host import Event, EventType, LoopState, digest, shorten, to_json
 from harness_plugin_approval.needs import Need
@@ -36,8 +35,7 @@ def pattern_in(covers: str, tool: str) -> str | None:
     return covers[len(tool) + 1 : -1] if covers.startswith(f"{tool}(") and covers.endswith(")") else covers
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(NamedTuple):
     """Calls that need no approval."""
 
     id: str
@@ -113,7 +111,7 @@ class WorkspaceGrants:
         assert self._folder
         for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        record = {"workspace": self._workspace, "grant": asdict(grant)}
+        record = {"workspace": self._workspace, "grant": grant._asdict()}
         (self._folder / f"{grant.id}.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
 
     def revoke(self, id: str) -> bool:

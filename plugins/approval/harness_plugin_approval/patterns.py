@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 SECRET, PROTECTED = "secret_files", "protected_files"
 UNKNOWN = "…"  # in a subject, text that is not known until the call runs
@@ -19,8 +19,7 @@ _LAUNCHERS = {
 _LAUNCHER_WORDS = 40  # how far into a launcher's arguments its command is sought
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     """One allow or deny rule."""
 
     name: str  # of a tool, an effect or a permission

@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -113,7 +113,7 @@ def _token_command(given: str | list[str] | None, table: str) -> list[str]:
 
 def new_preset(like: Preset) -> Preset:
     """A provider of the user's own speaks a preset's dialect, but never gets that preset's key or address."""
-    return replace(like, key_variables=(), token_command=None, url_variable=None, default_model=None, base_url=None)
+    return like._replace(key_variables=(), token_command=None, url_variable=None, default_model=None, base_url=None)
 
 
 def _from_environment(preset: Preset) -> str | None:

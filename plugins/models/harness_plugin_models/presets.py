@@ -1,11 +1,9 @@
 """The services that are known by name, and how each departs from its protocol."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
-@dataclass(frozen=True)
-class Preset:
+class Preset(NamedTuple):
     """One service's protocol, address, credentials and dialect."""
 
     name: str
@@ -41,8 +39,7 @@ _OPENAI = Preset(
     takes_top_k=False,
     output_schema="always",
 )
-_AZURE = replace(
-    _OPENAI,
+_AZURE = _OPENAI._replace(
     name="azure",
     base_url=None,
     url_variable="AZURE_OPENAI_ENDPOINT",
@@ -68,8 +65,8 @@ PRESETS = {
             prices="anthropic",
             searches=True,
         ),
-        replace(_OPENAI, default_model="gpt-6.2-sol", searches=True),
-        replace(_OPENAI, name="openai-chat", protocol="chat"),
+        _OPENAI._replace(default_model="gpt-6.2-sol", searches=True),
+        _OPENAI._replace(name="openai-chat", protocol="chat"),
         Preset(
             "gemini",
             base_url="https://generativelanguage.googleapis.com/v1beta/openai",
@@ -106,8 +103,8 @@ PRESETS = {
             prices="openrouter",
             searches=True,
         ),
-        replace(_AZURE, searches=True),
-        replace(_AZURE, name="azure-chat", protocol="chat", takes_pdfs=False),
+        _AZURE._replace(searches=True),
+        _AZURE._replace(name="azure-chat", protocol="chat", takes_pdfs=False),
         Preset(
             "bedrock",
             "messages",

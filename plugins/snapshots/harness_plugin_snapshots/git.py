@@ -4,8 +4,8 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 _SETTINGS = ("core.excludesFile=", "core.attributesFile=", "core.protectNTFS=false", "index.skipHash=true")
 _ON_WINDOWS = ("core.fileMode=false", "core.longPaths=true")
@@ -16,18 +16,17 @@ def is_installed() -> bool:
     return shutil.which("git") is not None
 
 
-@dataclass(frozen=True)
-class Git:
+class Git(NamedTuple):
     """git, with a store, a workspace and an index. Its output must be asked for with `-z`."""
 
     store: Path
     workspace: Path
-    index: Path
+    index_file: Path
 
     def start(self, *arguments: str) -> subprocess.Popen[bytes]:
         """Start git, without waiting for it."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        environment |= {"GIT_DIR": str(self.store), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": str(self.index)}
+        environment |= {"GIT_DIR": str(self.store), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": str(self.index_file)}
         environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         settings = (*_SETTINGS, *(_ON_WINDOWS if os.name == "nt" else ()))
         command = ["git", *(word for each in settings for word in ("-c", each)), *arguments]

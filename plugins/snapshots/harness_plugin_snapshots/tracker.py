@@ -90,7 +90,7 @@ class Tracker:
     @property
     def index_bytes(self) -> int:
         """The size of the index, which follows the number of files."""
-        return self._git.index.stat().st_size if self._git.index.exists() else 0
+        return self._git.index_file.stat().st_size if self._git.index_file.exists() else 0
 
     def baseline(self, view: View, room: int) -> View:
         """Copy what is not in the store yet, the smallest files first, for as long as there is room."""
@@ -100,7 +100,7 @@ class Tracker:
             return replace(self.look(view)[0], baseline_ns=began)
         replace_file(self._folder / "exclude", os.fsencode("\n".join(self._ignore())))
         with self._store.locked(shared=True):
-            self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
+            self._git.index_file.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
             earlier = self._start_from_last_session()
             with ThreadPoolExecutor() as pool:  # each of these waits for git
                 listings = [
@@ -171,7 +171,7 @@ class Tracker:
         with suppress(FileNotFoundError):
             if (last := self._folder.with_name(self._last_session.read_text())) != self._folder:
                 shutil.copy2(last / "index", draft := self._folder / "tmp_index")  # git relies on the index's time
-                draft.replace(self._git.index)
+                draft.replace(self._git.index_file)
             return View.load(last).seen
         return {}
 

@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import Field, ValidatorFunctionWrapHandler, WrapSerializer, WrapValidator, field_validator
+from pydantic import (
+    Field,
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
+    SerializerFunctionWrapHandler,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+from pydantic_core import core_schema
 
 from harness_host import BaseAgent, Options
 
@@ -29,12 +37,18 @@ def _unless_agent(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     return value if isinstance(value, BaseAgent) else validate(value)
 
 
-# Not a union: a mistake in a table is then reported as that alone.
-_Named = Annotated[
-    Profile,
-    WrapValidator(_unless_agent),
-    WrapSerializer(lambda value, dump: value.description if isinstance(value, BaseAgent) else dump(value)),
-]
+def _dumped(value: Any, dump: SerializerFunctionWrapHandler) -> Any:
+    return value.description if isinstance(value, BaseAgent) else dump(value)
+
+
+def _profile_or_agent(source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    """Not a union: a mistake in a table is then reported as that alone."""
+    profile = handler(source)
+    dumping = core_schema.wrap_serializer_function_ser_schema(_dumped, schema=profile)
+    return core_schema.no_info_wrap_validator_function(_unless_agent, profile, serialization=dumping)
+
+
+_Named = Annotated[Profile, GetPydanticSchema(_profile_or_agent)]  # `WrapSerializer` would add to every start
 
 
 class Settings(Options):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -11,8 +10,9 @@ from harness_host import PATH_LIMITS, FileStore, Session, events, in_thread
 from harness_plugin_snapshots import ignoring, record
 from harness_plugin_snapshots.record import CHANGED, COMPLETED, Changed, FileChange
 from harness_plugin_snapshots.settings import Settings
+from harness_plugin_snapshots.stamps import CLOCK_STEP_NS
 from harness_plugin_snapshots.store import Copies
-from harness_plugin_snapshots.tracker import CLOCK_STEP_NS, Seen, Steps, Tracker, View
+from harness_plugin_snapshots.tracker import Seen, Steps, Tracker, View
 from harness_plugin_snapshots.versions import DiskFiles, Files, has_copy, name_of
 
 # With an index of this size (some 25,000 files) a look is slow, so one that is recent serves for the next command too.
@@ -67,7 +67,7 @@ class ChangeLog:
         """Call this before something may change those files or, with no `paths`, any file."""
         async with self._one_look:
             await self._catch_up()
-            if self.copies.memory is None:
+            if self.copies.memory is None and not (self._view.period == self._period() and self.copies.folder.exists()):
                 await in_thread(self._prepare_store)
             self._start_period()
             if paths and any(map(self.files.is_folder, paths)):
@@ -86,7 +86,7 @@ class ChangeLog:
                 if isinstance(self.files, DiskFiles):
                     above = {str(folder) for path in paths for folder in Path(path).parents}
                     await in_thread(self.files.note_empty_folders, above)
-            self._view = replace(self._view, running={**self._view.running, key: list(paths) if paths else None})
+            self._view = self._view._replace(running={**self._view.running, key: list(paths) if paths else None})
             await self._save()
 
     async def after_call(self, key: str) -> None:
@@ -150,7 +150,7 @@ class ChangeLog:
         elif self._tracker:
             await self._look(self._commands(), self._unlooked_until.get(key, 0))
         self._unlooked_until.pop(key, None)
-        self._view = replace(self._view, running={each: on for each, on in self._view.running.items() if each != key})
+        self._view = self._view._replace(running={each: on for each, on in self._view.running.items() if each != key})
         await self._save()
 
     async def _look(self, calls: list[str], since_ns: int = 0) -> None:
@@ -177,7 +177,7 @@ class ChangeLog:
 
         seen, steps = await in_thread(compare)
         await self._journal(steps, calls)
-        self._view = replace(self._view, seen=last | seen)
+        self._view = self._view._replace(seen={**last, **seen})
 
     def _is_uncopied_as(self, path: str, last: Seen) -> bool:
         return last.version is not None and not has_copy(last.version) and self.files.holds(path, last.version)

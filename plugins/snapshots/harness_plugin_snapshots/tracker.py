@@ -9,16 +9,16 @@ import os
 import posixpath
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from harness_host import Globs, digest, is_secret_file, repository_of
 from harness_plugin_snapshots import git, ignoring
+from harness_plugin_snapshots.stamps import EMPTY, TICK_NS, is_settled, stamp_of, stamp_of_folder
 from harness_plugin_snapshots.store import object_id, replace_file
 from harness_plugin_snapshots.versions import (
     INDEX_FORMS,
@@ -31,8 +31,6 @@ from harness_plugin_snapshots.versions import (
     name_of,
 )
 
-CLOCK_STEP_NS = 2_000_000_000  # of the coarsest file system
-TICK_NS = 10_000_000  # a file's times may lag behind the clock by this much
 _HISTORY = ("HEAD", "config", "packed-refs", "refs", "hooks")  # in .git; its index is rewritten even by `git status`
 _INDEX_MODES = {form: mode for mode, form in INDEX_FORMS.items()}
 _NO_ENTRY = f"0 {'0' * 40}"  # takes a path out of the index
@@ -47,16 +45,16 @@ class Seen(NamedTuple):
     stamp: str = ""  # while the file has this size and these times, it need not be read again
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """What was last seen of the files."""
 
     period: str = ""  # the turn that it is of
-    seen: dict[str, Seen] = field(default_factory=dict)  # the files that the index does not have as they are
-    running: dict[str, list[str] | None] = field(default_factory=dict)  # calls, with their paths if they name any
+    seen: Mapping[str, Seen] = {}  # the files that the index does not have as they are
+    running: Mapping[str, list[str] | None] = {}  # calls, with their paths if they name any
     baseline_ns: int = 0  # when the baseline was taken, if there is one
     looked_ns: int = 0  # when all the files were last looked at
-    ignored: list[str] = field(default_factory=list)  # the files and folders that were ignored then
+    ignored: Sequence[str] = ()  # the files and folders that were ignored then
+    stamp: str = ""  # of the whole folder then, if it is small
 
     @classmethod
     def load(cls, folder: Path) -> "View":
@@ -69,7 +67,7 @@ class View:
 
     def save(self, folder: Path) -> None:
         """Write it to the folder, in one step."""
-        replace_file(folder / "view.json", json.dumps(vars(self)).encode())
+        replace_file(folder / "view.json", json.dumps(self._asdict()).encode())
 
 
 Steps = dict[str, tuple[Version, Version]]  # by path: the version before, and after
@@ -97,35 +95,46 @@ class Tracker:
         self._files.copies.create()
         began = time.time_ns()
         if not git.is_installed():
-            return replace(self.look(view)[0], baseline_ns=began)
+            return self.look(view)[0]._replace(baseline_ns=began)
         replace_file(self._folder / "exclude", os.fsencode("\n".join(self._ignore())))
-        with self._store.locked(shared=True):
-            self._git.index_file.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
-            earlier = self._start_from_last_session()
-            with ThreadPoolExecutor() as pool:  # each of these waits for git
-                listings = [
-                    pool.submit(each) for each in (self._ignored, self._tracked_though_ignored, self._new_folders)
-                ]
-                indexed, others = self._differing()
-                ignored, forced, folders = (each.result() for each in listings)
-            found = {path: self._files.status(path) for path in (*indexed, *others, *forced)}
-            seen = {path: self._see(path, earlier.get(path)) for path in (*ignored, *found) if is_secret_file(path)}
-            unseen = {path: status for path, status in found.items() if path not in seen}
-            if forced or len(unseen) > min(_FEW, self.index_bytes // _INDEX_BYTES_A_FILE):
-                entries, room = self._copy({path: status for path, status in unseen.items() if status}, room)
-                self._update_index(dict.fromkeys(indexed, _NO_ENTRY) | entries)
-                unseen = {path: status for path, status in unseen.items() if status and path not in entries}
-                ignored = self._ignored() if forced else ignored
-            seen |= {path: self._see(path, earlier.get(path), min(self._largest, room)) for path in unseen}
-            emptied = {posixpath.dirname(path) for path in indexed if not found[path]}
-            self._files.note_empty_folders([*emptied, *self._with_inner_folders(folders, set(ignored))])
-            self._files.copies.keep(name_of(each.version) for each in seen.values())
-            replace_file(self._last_session, self._folder.name.encode())
+        self._git.index_file.with_suffix(".lock").unlink(missing_ok=True)  # left by a kill
+        if (stamp := stamp_of_folder(self._files.root)) == EMPTY:
+            self._git.index_file.unlink(missing_ok=True)
+            seen, ignored = dict[str, Seen](), list[str]()
+        else:
+            with self._store.locked(shared=True):
+                seen, ignored = self._index_files(room)
         time.sleep(max(began + TICK_NS - time.time_ns(), 0) / 1e9)  # so that whatever follows has a later time
-        return replace(view, seen=seen | view.seen, baseline_ns=began, looked_ns=time.time_ns(), ignored=ignored)
+        seen.update(view.seen)
+        return view._replace(seen=seen, baseline_ns=began, looked_ns=time.time_ns(), ignored=ignored, stamp=stamp)
+
+    def _index_files(self, room: int) -> tuple[dict[str, Seen], list[str]]:
+        """Bring the index up to date. Returns the files that it cannot hold, and the ignored paths."""
+        earlier = self._start_from_last_session()
+        with ThreadPoolExecutor() as pool:  # each of these waits for git
+            listings = [pool.submit(each) for each in (self._ignored, self._tracked_though_ignored, self._new_folders)]
+            indexed, others = self._differing()
+            ignored, forced, folders = (each.result() for each in listings)
+        found = {path: self._files.status(path) for path in (*indexed, *others, *forced)}
+        seen = {path: self._see(path, earlier.get(path)) for path in (*ignored, *found) if is_secret_file(path)}
+        unseen = {path: status for path, status in found.items() if path not in seen}
+        if forced or len(unseen) > min(_FEW, self.index_bytes // _INDEX_BYTES_A_FILE):
+            entries, room = self._copy({path: status for path, status in unseen.items() if status}, room)
+            self._update_index(dict.fromkeys(indexed, _NO_ENTRY) | entries)
+            unseen = {path: status for path, status in unseen.items() if status and path not in entries}
+            ignored = self._ignored() if forced else ignored
+        seen |= {path: self._see(path, earlier.get(path), min(self._largest, room)) for path in unseen}
+        emptied = {posixpath.dirname(path) for path in indexed if not found[path]}
+        self._files.note_empty_folders([*emptied, *self._with_inner_folders(folders, set(ignored))])
+        self._files.copies.keep(name_of(each.version) for each in seen.values())
+        replace_file(self._last_session, self._folder.name.encode())
+        return seen, ignored
 
     def look(self, view: View) -> tuple[View, Steps]:
         """All that has changed since `view`."""
+        if (stamp := stamp_of_folder(self._files.root)) and stamp == view.stamp:
+            return self._compare(view, {})
+        view = view._replace(stamp=stamp)
         if not git.is_installed():
             return self._compare(view, dict.fromkeys(self._walk()))
         indexed, others = self._differing()
@@ -166,7 +175,7 @@ class Tracker:
             changed.append(".git/")
         return changed
 
-    def _start_from_last_session(self) -> dict[str, Seen]:
+    def _start_from_last_session(self) -> Mapping[str, Seen]:
         """Take over the index of the session that last worked here, so that only what has changed is read."""
         with suppress(FileNotFoundError):
             if (last := self._folder.with_name(self._last_session.read_text())) != self._folder:
@@ -254,25 +263,24 @@ class Tracker:
 
     def _see(self, path: str, last: Seen | None, largest: int | None = None) -> Seen:
         found = self._files.status(path)
-        stamp = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}" if found else ""
+        stamp = stamp_of(found) if found else ""
         if last and stamp and last.stamp == stamp:
             self._files.know_secrets([last.version])
             return last
-        # A second change within one step of the file system's clock would leave the same stamp.
-        is_settled = found and found.st_ctime_ns < time.time_ns() - CLOCK_STEP_NS
+        lasting = stamp if found and is_settled(found) else ""
         if last and found and last.version == large_version(found):
             return last
         if largest is None:  # a large file that a tool has named stays on record by its content
             largest = LARGEST_NAMED if last and has_copy(last.version) else self._largest
-        return Seen(self._files.version(path, largest), stamp if is_settled else "")
+        return Seen(self._files.version(path, largest), lasting)
 
     def _compare(self, view: View, indexed: dict[str, Version]) -> tuple[View, Steps]:
-        last = {path: Seen(version) for path, version in indexed.items()} | view.seen
+        last = {path: Seen(version) for path, version in indexed.items()} | dict(view.seen)
         self._files.know_secrets(each.version for each in last.values())
         seen = {path: self._see(path, last[path]) for path in last}
         steps = {path: (last[path].version, now.version) for path, now in seen.items()}
         changed = {path: step for path, step in steps.items() if step[0] != step[1]}
-        return replace(view, seen=seen, looked_ns=time.time_ns()), changed
+        return view._replace(seen=seen, looked_ns=time.time_ns()), changed
 
 
 def _with_folders(path: str) -> Collection[str]:

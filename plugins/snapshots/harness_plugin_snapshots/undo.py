@@ -8,8 +8,8 @@ from pathlib import PurePath
 from harness_host import CHANGES, Session, SetupError, counted, events, in_thread
 from harness_plugin_snapshots.log import ChangeLog
 from harness_plugin_snapshots.record import CHANGED, UNDONE, Step, Undone, standing_steps, stored_step
+from harness_plugin_snapshots.stamps import TICK_NS
 from harness_plugin_snapshots.store import replace_file
-from harness_plugin_snapshots.tracker import TICK_NS
 from harness_plugin_snapshots.versions import NO_COPY, Files, content_of, form_of, name_of
 
 

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
+from harness_plugin_snapshots import git, stamps, tracker
 from harness_plugin_snapshots import log as log_module
-from harness_plugin_snapshots import tracker
 from harness_plugin_snapshots.pack import Pack
 from harness_plugin_snapshots.store import Store, object_id
 
@@ -513,3 +513,46 @@ def test_a_session_that_is_stuck_in_its_baseline_holds_up_no_other(harness, agen
     with store.locked(shared=True):
         assert kinds(agent(run("touch made"), "Done.").run("Go.")) == {"made": "added"}
     assert not (store.folder / "tidied").exists()
+
+
+@pytest.fixture
+def git_calls(monkeypatch):
+    """Every file counts as settled, as it does when a model takes seconds for a step."""
+    monkeypatch.setattr(stamps, "CLOCK_STEP_NS", 0)
+    calls, start = [], git.Git.start
+    monkeypatch.setattr(git.Git, "start", lambda self, *words: calls.append(words) or start(self, *words))
+    return calls
+
+
+def test_git_is_not_started_for_a_small_workspace_that_has_not_changed(harness, agent, git_calls):
+    (harness.workspace / "a.txt").write_text("a")
+    agent(run("true"), "done").run("x", session="one")
+    for_one_command = len(git_calls)
+    git_calls.clear()
+    assert kinds(agent(run("true"), run(":"), run("ls"), "done").run("x", session="three")) == {}
+    assert 0 < len(git_calls) <= for_one_command
+
+
+@pytest.mark.parametrize(
+    "command, changes",
+    [
+        ("cp -p a.txt ../times; printf b > a.txt; touch -r ../times a.txt", {"a.txt": "modified"}),
+        ("chmod +x a.txt", {"a.txt": "modified"}),
+        ("mv deep moved", {"deep/er/b.txt": "deleted", "moved/er/b.txt": "added"}),
+        ("ln -s deep link", {"link": "added"}),
+        ("rm -r a.txt deep", {"a.txt": "deleted", "deep/er/b.txt": "deleted"}),
+    ],
+)
+def test_a_change_is_seen_between_looks_that_need_no_git(harness, agent, git_calls, command, changes):
+    (harness.workspace / "deep/er").mkdir(parents=True)
+    for name in ("a.txt", "deep/er/b.txt"):
+        (harness.workspace / name).write_text("a")
+    assert kinds(agent(run("true"), run(command), run(":"), "done").run("x")) == changes
+
+
+def test_a_workspace_that_was_emptied_between_turns_starts_from_nothing(harness, agent):
+    (harness.workspace / "a.txt").write_text("a")
+    talk = agent(run("true"), "done", run("echo b > b.txt"), "done")
+    talk.run("x", session="s")
+    (harness.workspace / "a.txt").unlink()
+    assert kinds(talk.run("y", session="s")) == {"b.txt": "added"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeVar
 
 from harness_host.core.journal.posting import ancestry
 from harness_host.core.loop.run import Run
@@ -10,6 +10,8 @@ from harness_host.core.spec import events
 from harness_host.core.spec.calls import CallRecord, Outcome
 from harness_host.core.spec.humans import DeadLetter
 from harness_host.core.spec.tools import Tool
+
+T = TypeVar("T", CallRecord, DeadLetter)
 
 
 def same_call_with_unknown_outcome(run: Run, tool: str, arguments: dict[str, Any]) -> DeadLetter | None:
@@ -20,15 +22,14 @@ def same_call_with_unknown_outcome(run: Run, tool: str, arguments: dict[str, Any
         return None
     closed = {event.data["id"] for event in root.events_of(events.DEAD_LETTER_CLOSED)}
     unknown = (letter for letter in letters if letter.outcome == "unknown" and letter.id not in closed)
-    return next(iter(_letters_of(run, unknown, tool, arguments)), None)
+    return next(iter(_of_same_call(run, unknown, tool, arguments)), None)
 
 
 def question_before_repeat(run: Run, call: CallRecord) -> str:
     """An approval holds only for its question. This one changes if another agent makes the call meanwhile."""
-    tool = run.bound.tools.get(call.tool)
-    states, essence = (run.root.state, *run.root.descendants.values()), _essence(tool, call.arguments)
+    states = run.root.state, *run.root.descendants.values()
     others = (each for state in states for each in state.all_calls.values() if each.started and each is not call)
-    tries = [each for each in others if each.tool == call.tool and _essence(tool, each.arguments) == essence]
+    tries = _of_same_call(run, others, call.tool, call.arguments)
     if len(tries) < 2:
         return f"This call to {call.tool} was made before, and may have taken effect. Run it again?"
     last = max(tries, key=lambda each: each.started or 0)
@@ -38,7 +39,7 @@ def question_before_repeat(run: Run, call: CallRecord) -> str:
 
 async def close_letters_of(run: Run, call: CallRecord, note: str) -> None:
     """Close the dead letters that were left by earlier tries of this call."""
-    for letter in _letters_of(run, run.state.dead_letters.values(), call.tool, call.arguments):
+    for letter in _of_same_call(run, run.state.dead_letters.values(), call.tool, call.arguments):
         await close_letter(run, letter, note)
 
 
@@ -56,10 +57,10 @@ async def close_letter(run: Run, letter: DeadLetter, note: str) -> None:
         await each.journal.refresh()
 
 
-def _letters_of(run: Run, letters: Iterable[DeadLetter], name: str, arguments: dict[str, Any]) -> list[DeadLetter]:
+def _of_same_call(run: Run, records: Iterable[T], name: str, arguments: dict[str, Any]) -> list[T]:
     tool = run.bound.tools.get(name)
     return [
-        each for each in letters if each.tool == name and _essence(tool, each.arguments) == _essence(tool, arguments)
+        each for each in records if each.tool == name and _essence(tool, each.arguments) == _essence(tool, arguments)
     ]
 
 

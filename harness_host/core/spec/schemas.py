@@ -16,7 +16,7 @@ from harness_host.core.spec.errors import SetupError, ToolError
 from harness_host.core.util.spelling import suggest
 from harness_host.core.util.text import shorten
 
-_SECTION = re.compile(r"^(?:[:@]\w|-{3}|[\w ]+:$)", re.M)  # reST and epydoc, NumPy, Google
+_SECTIONS = {"REST": r"^:\w", "EPYDOC": r"^@\w", "NUMPYDOC": r"^-{3}", "GOOGLE": r"^[\w ]+:$"}  # by style
 _TYPES: dict[str, Any] = {
     **{kind.__name__: kind for kind in (str, int, float, bool, list, dict)},
     **{"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict, "any": Any},
@@ -159,11 +159,14 @@ def summary(documented: object) -> str:
 def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     """The description, and the note on each parameter."""
     text = inspect.cleandoc(docstring)
-    if not _SECTION.search(text):
+    if not (styles := [style for style, start in _SECTIONS.items() if re.search(start, text, re.M)]):
         return text.strip(), {}
-    from docstring_parser import parse
+    from docstring_parser import DocstringStyle, ParseError, parse
 
-    parsed = parse(text)
+    try:
+        parsed = parse(text, DocstringStyle["AUTO" if styles[1:] else styles[0]])  # which tries all four
+    except ParseError:
+        return text.strip(), {}
     notes = {each.arg_name: " ".join(each.description.split()) for each in parsed.params if each.description}
     return (parsed.description or "").strip(), notes
 

@@ -1,8 +1,7 @@
 """A page of a text file, in memory that does not follow the file's size."""
 
 import io
-from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from harness_host import ToolError, counted
 
@@ -10,13 +9,12 @@ _CHUNK = 1 << 18
 _LARGEST_COUNTED = 4_000_000  # bytes; the lines of a larger file are not counted for a page's note
 
 
-@dataclass
-class Page:
+class Page(NamedTuple):
     """Lines of a file, each with its line end, and a note on how to go on."""
 
-    lines: list[str] = field(default_factory=list)
-    note: str = ""
-    is_utf8: bool = True
+    lines: list[str]
+    note: str
+    is_utf8: bool
 
 
 def page_of(file: BinaryIO, first: int, limit: int | None, column: int, room: int | None) -> Page:
@@ -28,27 +26,27 @@ def page_of(file: BinaryIO, first: int, limit: int | None, column: int, room: in
     encoding = "utf-8-sig" if first == 1 else "utf-8"
     with io.TextIOWrapper(file, encoding, "surrogateescape", newline="\n") as text:
         _skip_columns(text, first, column)
-        page, left = Page(), size * 20 + 20 if room is None else room
+        lines, note, left = list[str](), "", size * 20 + 20 if room is None else room
         while True:
-            number = first + len(page.lines)
+            number = first + len(lines)
             left -= len(f"{number}\t")
             line = text.readline(max(left, 0) + 2)
             line = line[:-2] + "\n" if line.endswith("\r\n") else line
             if not line:
                 break
-            if len(line) > left and not page.lines:
-                page.lines.append(line[:left])
-                page.note = f"The line goes on: offset={first}, column={column + left}."
+            if len(line) > left and not lines:
+                lines.append(line[:left])
+                note = f"The line goes on: offset={first}, column={column + left}."
                 break
-            if len(line) > left or len(page.lines) == limit:
-                page.note = f"Lines {first}-{number - 1}{f' of {total}' if total else ''}. Next: offset={number}."
+            if len(line) > left or len(lines) == limit:
+                note = f"Lines {first}-{number - 1}{f' of {total}' if total else ''}. Next: offset={number}."
                 break
-            page.lines.append(line)
+            lines.append(line)
             left -= len(line)
-    if not page.lines and column > 1:
+    if not lines and column > 1:
         raise ToolError(f"Line {first} ends before column {column}.")
-    shown = [line.encode(errors="surrogateescape").decode(errors="replace") for line in page.lines]
-    return Page(shown, page.note, shown == page.lines)
+    shown = [line.encode(errors="surrogateescape").decode(errors="replace") for line in lines]
+    return Page(shown, note, shown == lines)
 
 
 def _count_lines(file: BinaryIO) -> int:

@@ -7,7 +7,6 @@ that is run again after a crash can thus tell whether it has taken effect.
 import posixpath
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypedDict
 
@@ -40,15 +39,11 @@ def _stale(path: str) -> ToolError:
     return ToolError(f"{path} has changed since you last saw it. Read it again, then make your change.")
 
 
-@dataclass
 class _Change:
     """One call, against the file as it is now. Making one blocks."""
 
-    session: Session
-    operation: Operation
-    arguments: dict[str, Any]
-
-    def __post_init__(self) -> None:
+    def __init__(self, session: Session, operation: Operation, arguments: dict[str, Any]) -> None:
+        self.session, self.operation, self.arguments = session, operation, arguments
         self.store, self.given, self.places = store_of(self.session), self.arguments["path"], 1
         self.path = self._checked_path()
         self.is_secret = is_secret(self.given, self.path)

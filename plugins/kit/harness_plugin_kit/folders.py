@@ -7,7 +7,6 @@ copied to the user's data, and a copy stays in force for as long as it is truste
 import logging
 import os
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness_host import HostView, Rule, SetupError, digest
@@ -23,16 +22,19 @@ log = logging.getLogger("harness_host")
 _Listing = dict[Path, tuple[int, int, int]]
 
 
-@dataclass
 class _Loaded:
     """One workspace's rules, and the folders that they come from."""
 
-    folders: list[Path]  # those that need no trust
-    own: Path | None  # the workspace's
-    copies: Path  # of the trusted files in `own`
-    listing: _Listing = field(default_factory=dict)
-    rules: list[Rule] = field(default_factory=list)
-    absent: list[str] = field(default_factory=list)  # while there is no rule file: all the folders, which seldom exist
+    def __init__(self, folders: list[Path], own: Path | None, copies: Path) -> None:
+        self.folders = folders  # those that need no trust
+        self.own, self.copies = own, copies  # the workspace's, and that with the copies of its trusted files
+        self.listing: _Listing = {}
+        self.rules: list[Rule] = []
+        self.was_empty = False  # whether a look has been taken, and found no rule file
+        self._paths = [str(each) for each in (*folders, own, copies) if each]
+
+    def has_a_folder(self) -> bool:
+        return any(os.access(path, os.F_OK) for path in self._paths)
 
 
 class RuleFolders:
@@ -46,7 +48,7 @@ class RuleFolders:
     def load(self, workspace: Path | None) -> Sequence[Rule]:
         """The rules of all folders. They are read again only when a file has changed."""
         loaded = self._loaded.get(workspace) or self._loaded.setdefault(workspace, self._places(workspace))
-        if loaded.absent and not any(os.access(folder, os.F_OK) for folder in loaded.absent):
+        if loaded.was_empty and not loaded.has_a_folder():  # as at most steps
             return loaded.rules
         listing = {file: stamp for folder in loaded.folders for file, stamp in _listed(folder).items()}
         originals: dict[Path, Path] = {}
@@ -56,7 +58,7 @@ class RuleFolders:
             listing |= copies
         if listing != loaded.listing:
             loaded.rules, loaded.listing = self._read(listing, originals), listing
-        loaded.absent = [] if listing else [str(each) for each in (*loaded.folders, loaded.own, loaded.copies) if each]
+        loaded.was_empty = not listing
         return loaded.rules
 
     def _places(self, workspace: Path | None) -> _Loaded:

@@ -1,6 +1,5 @@
 """Reads a Chat Completions stream, as the many servers really send it."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from harness_host import Message, ModelReply, ToolCall, Usage, as_text, to_json
@@ -18,12 +17,10 @@ _STOPS: dict[str, Stop] = {
 _FAILED = ("error", "abort", "insufficient_system_resource")
 
 
-@dataclass
 class _Draft:
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    extra: Any = None
+    def __init__(self, id: str) -> None:
+        self.id, self.name, self.arguments = id, "", list[str]()
+        self.extra: Any = None
 
     def is_whole(self) -> bool:
         text = "".join(self.arguments).strip()

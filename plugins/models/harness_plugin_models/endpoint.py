@@ -18,7 +18,7 @@ _OLLAMA_PORT = 11434
 _SHORTEST_SECRET = 4
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)  # a repr would show the key
 class Endpoint:
     """One provider's address and credentials. As text, it is the address without them."""
 
@@ -26,12 +26,12 @@ class Endpoint:
     preset: Preset
     is_official: bool  # whether the address is the preset's own
     key_source: str | None
-    address: SplitResult = field(repr=False)
-    key: str | None = field(repr=False)
-    headers: dict[str, str] = field(repr=False)
-    own: ProviderSettings = field(repr=False)
-    token_command: list[str] = field(repr=False)
-    tokens: deque[str] = field(default_factory=lambda: deque(maxlen=8), repr=False)  # the latest, to be scrubbed
+    address: SplitResult
+    key: str | None
+    headers: dict[str, str]
+    own: ProviderSettings
+    token_command: list[str]
+    tokens: deque[str] = field(default_factory=lambda: deque(maxlen=8))  # the latest, to be scrubbed
 
     def url(self, path: str) -> str:
         """`path` is below the base URL or, if it starts with a slash, beside the API's root."""

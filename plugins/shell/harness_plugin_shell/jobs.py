@@ -32,7 +32,7 @@ _MOST_RUNNING = 20
 _POLL_SECONDS = 0.05
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Job:
     """A command of this process that outlives its call."""
 

@@ -3,8 +3,7 @@
 from typing import cast
 
 from harness_host import Command, ContextProvider, Host, Session, SessionClient, SetupError, in_thread
-from harness_plugin_snapshots import diffs, undo
-from harness_plugin_snapshots.record import FORKED, Forked
+from harness_plugin_snapshots.notices import FORKED, Forked
 
 
 class Commands(ContextProvider):
@@ -31,6 +30,8 @@ def _turn(text: str) -> int | None:
 
 
 async def _diff(session: Session, text: str) -> str:
+    from harness_plugin_snapshots import diffs, undo
+
     log = undo.log_of(session)
     await log.since_completed()
     changes = diffs.changes_of(session.state, log.copies, _turn(text))
@@ -39,6 +40,8 @@ async def _diff(session: Session, text: str) -> str:
 
 
 async def _undo(session: Session, text: str) -> str:
+    from harness_plugin_snapshots import undo
+
     return "\n".join((await undo.undo_last_turn(session)).lines)
 
 
@@ -48,6 +51,8 @@ async def _fork(session: Session, text: str) -> str:
 
 
 async def _rewind(session: Session, text: str) -> str:
+    from harness_plugin_snapshots import undo
+
     last = session.state.turn
     if not last:
         raise SetupError("There is no turn to take back yet.")

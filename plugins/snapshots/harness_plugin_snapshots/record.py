@@ -1,4 +1,4 @@
-"""The plugin's events, and the changes that they add up to."""
+"""The events that record changes, and the changes that they add up to."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -38,23 +38,9 @@ class Undone(TypedDict):
     kept: list[str]
 
 
-class Noticed(TypedDict):
-    """Something that the user should be told."""
-
-    notice: str
-
-
-class Forked(Noticed):
-    """The session was copied."""
-
-    continue_in: str  # the session that a front end should switch to
-
-
 CHANGED = EventType[Changed]("snapshots.changed")
 UNDONE = EventType[Undone]("snapshots.undone")
 COMPLETED = EventType[dict[str, str]]("snapshots.completed")
-NOTICED = EventType[Noticed]("snapshots.noticed")
-FORKED = EventType[Forked]("snapshots.forked")
 
 
 def stored_step(path: str, before: Version, after: Version) -> FileStep:

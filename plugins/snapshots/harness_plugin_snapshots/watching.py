@@ -4,9 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from harness_host import CHANGES, LoopState, Middleware, ReplayedState, Session, ToolCall, ToolError, ToolResult
-from harness_plugin_snapshots import undo
-from harness_plugin_snapshots.log import ChangeLog
-from harness_plugin_snapshots.record import NOTICED, Noticed
+from harness_plugin_snapshots.notices import NOTICED, Noticed
 
 logger = logging.getLogger("harness_host")
 
@@ -20,8 +18,11 @@ class Recording(Middleware):
         self, session: Session, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[ToolResult]]
     ) -> ToolResult:
         record = session.call
-        may_change = "write" in record.effects or "exec" in record.effects
-        if not (may_change and isinstance(log := session.service(CHANGES), ChangeLog)):
+        if not ("write" in record.effects or "exec" in record.effects):
+            return await call_next(call)
+        from harness_plugin_snapshots.log import ChangeLog
+
+        if not isinstance(log := session.service(CHANGES), ChangeLog):
             return await call_next(call)
         try:
             await log.before_call(record.key, None if "exec" in record.effects else record.paths or None)
@@ -48,6 +49,9 @@ class Attempts(Middleware):
         self._attempts = attempts
 
     async def try_again(self, session: Session, reason: str, error: str) -> str | None:
+        from harness_plugin_snapshots import undo
+        from harness_plugin_snapshots.log import ChangeLog
+
         state, log = session.state, session.service(CHANGES)
         number = len(state.restarts) + 1
         if session.parent or number >= self._attempts or any(each.status == "error" for each in state.unresolved):

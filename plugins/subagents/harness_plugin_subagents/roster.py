@@ -31,7 +31,7 @@ class Roster:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        general = {GENERAL: Profile(description="has your tools")} if settings.general else {}
+        general = {GENERAL: Profile.model_construct(description="has your tools")} if settings.general else {}
         self.agents: dict[str, Profile | BaseAgent] = {**general, **settings.agents}
 
     def offered(self, session: Session) -> dict[str, Profile | BaseAgent]:

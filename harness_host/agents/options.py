@@ -81,7 +81,7 @@ def _host(options: SetupOptions) -> Host:
         if config or settings or any(own.values()):
             raise SetupError("A `host` has its settings. Pass `config`, `settings`, `disable` and `plugins` to it.")
         return host
-    layers = [Layer("the arguments", values) for values in (settings or {}, own)]
+    layers = [Layer("the arguments", values) for values in (settings or {}, {k: v for k, v in own.items() if v})]
     return Host([file_layer(Path(config)), *layers] if config else layers)
 
 

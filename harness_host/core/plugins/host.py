@@ -13,7 +13,7 @@ from harness_host.core.plugins.discovery import PLUGINS, discover
 from harness_host.core.plugins.loader import Manager, Plugin
 from harness_host.core.plugins.middleware import MiddlewareStack
 from harness_host.core.plugins.policy import check_requirement
-from harness_host.core.plugins.settings import combine, default_home, plugin_settings
+from harness_host.core.plugins.settings import default_home, host_settings, plugin_settings
 from harness_host.core.plugins.trust import Trust
 from harness_host.core.spec import hooks
 from harness_host.core.spec.conditions import TerminationCondition
@@ -21,7 +21,7 @@ from harness_host.core.spec.errors import SetupError, refuse_unknown
 from harness_host.core.spec.events import Event
 from harness_host.core.spec.extensions import Diagnostic, Middleware, Observer, Service, StoreProvider
 from harness_host.core.spec.failures import RetryClassifier
-from harness_host.core.spec.host import HostSettings, Layer
+from harness_host.core.spec.host import Layer
 from harness_host.core.spec.messages import Model, ModelProvider
 from harness_host.core.spec.rules import Rule, RuleSource, as_rule
 from harness_host.core.spec.session import ContextProvider
@@ -54,7 +54,7 @@ class Host:
         home: Path | None = None,
     ) -> None:
         self.layers = [Layer("the arguments", settings)] if isinstance(settings, Mapping) else list(settings)
-        self.settings = combine(HostSettings, self.layers)
+        self.settings = host_settings(self.layers)
         self.problems: list[str] = []
         self._home = home
         installed = discover(PLUGINS)

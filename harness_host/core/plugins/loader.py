@@ -33,7 +33,7 @@ class Manager(pluggy.PluginManager):
         return super().parse_hookimpl_opts(plugin, name)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Plugin:
     """One installed plugin: whether it loaded, its settings, and what its hooks returned."""
 

@@ -140,6 +140,18 @@ def is_list(model: type[BaseModel], key: str) -> bool:
     return typing.get_origin(model.model_fields[key].annotation) in (list, tuple)
 
 
+def host_settings(layers: Sequence[Layer]) -> HostSettings:
+    """Many programs set only plugins' tables, which each plugin validates. They start without the host's validator."""
+    tables: dict[str, Any] = {}
+    for layer in layers:
+        given = layer.values.get("plugins", {})
+        are_tables = isinstance(given, dict) and all(isinstance(each, dict) for each in given.values())
+        if not are_tables or layer.values.keys() - {"plugins"}:
+            return combine(HostSettings, layers)
+        tables = merge(tables, given)
+    return HostSettings.model_construct(plugins=tables)
+
+
 def plugin_settings(name: str, model: type[M], layers: Sequence[Layer]) -> M:
     flags, own = flags_of(model), list[Layer]()
     for layer in layers:

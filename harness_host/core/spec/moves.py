@@ -7,7 +7,7 @@ from harness_host.core.spec.calls import Strategy
 from harness_host.core.spec.records import record
 
 
-@record(frozen=True)
+@record()
 class Answer:
     """Propose this answer to the rules."""
 
@@ -15,7 +15,7 @@ class Answer:
     data: Any
 
 
-@record(frozen=True)
+@record()
 class PlannedCall:
     """Run this call. It is not part of the model's history."""
 
@@ -28,14 +28,14 @@ class PlannedCall:
     problem: str | None = None  # why it cannot run
 
 
-@record(frozen=True)
+@record()
 class PlanReport:
     """Tell the model how its plan went."""
 
     text: str
 
 
-@record(frozen=True)
+@record()
 class Defeat:
     """End the turn as `failed`."""
 

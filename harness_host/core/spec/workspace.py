@@ -59,7 +59,7 @@ class FileStore(Protocol):
         """The files at or below `path`, in a stable order, without those that the store ignores."""
 
 
-@record(frozen=True)
+@record()
 class CommandResult:
     """How a command ended, and what it printed."""
 

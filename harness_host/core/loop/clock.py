@@ -62,16 +62,28 @@ async def within_time(tool: Tool, arguments: dict[str, Any], seconds: float) -> 
 
 
 async def _result_of(work: asyncio.Future[Any], tool: Tool, clock: CallClock, seconds: float) -> Any:
+    loop = asyncio.get_running_loop()
+    waiting = asyncio.shield(work) if isinstance(work, asyncio.Task) else work  # a task may resist being cancelled
+
+    def give_up_if_due() -> None:
+        nonlocal timer
+        if (left := seconds - clock.seconds) > 0:  # the clock stands still while a human is asked
+            timer = loop.call_later(min(max(left, 0.01), 3600), give_up_if_due)
+        else:
+            waiting.cancel()
+
+    timer = loop.call_later(min(seconds - clock.seconds, 3600), give_up_if_due)
     try:
-        while not work.done():
-            if (left := seconds - clock.seconds) <= 0:
-                raise ToolTimeout(f"{tool.name} timed out after {seconds:g} s.")
-            await asyncio.wait([work], timeout=min(max(left, 0.01), 3600))
+        return await waiting
+    except asyncio.CancelledError:
+        if (run := asyncio.current_task()) and run.cancelling():
+            raise
+        if clock.seconds >= seconds:
+            raise ToolTimeout(f"{tool.name} timed out after {seconds:g} s.") from None
+        raise RuntimeError(f"{tool.name} was cancelled.") from None  # by the tool itself
     finally:
+        timer.cancel()
         if not work.done():
             work.cancel()
             await asyncio.wait([work], timeout=_CLEAN_UP_SECONDS)
             work.add_done_callback(lambda done: done.cancelled() or done.exception())
-    if work.cancelled():  # by the tool itself; the run was not cancelled
-        raise RuntimeError(f"{tool.name} was cancelled.")
-    return work.result()

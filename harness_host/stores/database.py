@@ -103,19 +103,22 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code == sqlite3.SQLITE_BUSY:
-                raise _Busy(f"Another process holds the journal {self.path}. Continue or end that process.") from error
-            if code == sqlite3.SQLITE_NOTADB:
-                raise SetupError(
-                    f"{self.path} is not a database. Give the journal a file of its own; or, if this is a journal "
-                    f"whose start is damaged, keep what can be read with `harness salvage {self.path}`."
-                ) from None
-            if code == sqlite3.SQLITE_CORRUPT or str(error).startswith("Could not decode to UTF-8"):
-                raise self._damaged(error) from error
-            raise StoreError(
-                f"Cannot use the journal {self.path}: {error}. Put that right; sessions then resume where they were."
-            ) from error
+            raise self._explained(error) from error
+
+    def _explained(self, error: Exception) -> Exception:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            return _Busy(f"Another process holds the journal {self.path}. Continue or end that process.")
+        if code == sqlite3.SQLITE_NOTADB:
+            return SetupError(
+                f"{self.path} is not a database. Give the journal a file of its own; or, if this is a journal "
+                f"whose start is damaged, keep what can be read with `harness salvage {self.path}`."
+            )
+        if code == sqlite3.SQLITE_CORRUPT or str(error).startswith("Could not decode to UTF-8"):
+            return self._damaged(error)
+        return StoreError(
+            f"Cannot use the journal {self.path}: {error}. Put that right; sessions then resume where they were."
+        )
 
     def _damaged(self, cause: Exception) -> StoreError:
         return StoreError(
@@ -231,10 +234,11 @@ class Database:
         if not self._lock.acquire(blocking=False):
             return False
         try:
-            with self.faults():
-                self._transaction(work)
-        except _Busy:
-            return False
+            self._transaction(work)
+        except (sqlite3.Error, OSError) as error:
+            if isinstance(fault := self._explained(error), _Busy):
+                return False
+            raise fault from error
         finally:
             self._lock.release()
         return True

@@ -45,6 +45,8 @@ class Journal:
 
     async def commit(self, *, sync: bool = False) -> None:
         """If the caller is cancelled, the next commit carries on from where this one was."""
+        if not (self._unsaved or self._sent or self._news or self._fault or self._lock.locked()):
+            return
         async with self._lock:
             await self._flush(sync)
             while self._news:

@@ -1,15 +1,12 @@
 """Typed names for services and for a session's scratch values."""
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
-
-from harness_host.core.spec.records import record
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
 
 T = TypeVar("T")
 Default = TypeVar("Default")
 
 
-@record(frozen=True)
-class Key(Generic[T]):
+class Key(NamedTuple, Generic[T]):
     """A name with a type, as in `POOL = Key[Pool]("db.pool")`. Keys with the same name are equal."""
 
     name: str

@@ -10,6 +10,7 @@ _PER_FILE = 1600  # an image, or a PDF until the provider has counted it
 _MARGIN = 1.2  # on text that the provider has not counted yet
 _DENSEST = 4.0  # tokens for each unit, where a tokenizer spells out every byte
 _TELLING = 200  # units; less new text than this says nothing about its density
+_BY_AGENT = Key[dict[str, "Meter"]]("compaction.meters")
 
 
 def text_units(text: str) -> int:
@@ -51,8 +52,8 @@ class Meter:
 
     @staticmethod
     def of(session: Session) -> "Meter":
-        key = Key[Meter](f"compaction.meter {session.state.stage.agent}")
-        meter = session.local.get(key) or session.local.setdefault(key, Meter(session))
+        meters, agent = session.local.setdefault(_BY_AGENT, {}), session.state.stage.agent
+        meter = meters.get(agent) or meters.setdefault(agent, Meter(session))
         meter._count()
         return meter
 

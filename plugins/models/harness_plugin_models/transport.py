@@ -24,6 +24,7 @@ _PIECE_BYTES = 1 << 17  # below this, another write costs more than it saves
 _LARGEST_PIECE = 2 * _PIECE_BYTES
 _LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
+_LEFT_OUT = (b"content-length", b"connection")  # of the headers that are kept; keep-alive is the default
 _EVENT_STREAM = httpx2.Headers({"content-type": "text/event-stream"})
 _FRAMING = 8  # a stream spends many bytes around each token, so it may be this much longer than the reply's limit
 
@@ -37,7 +38,8 @@ class Transport:
         self._timeout = httpx2.Timeout(settings.stall_seconds, connect=settings.connect_seconds)
         self._tls = None if settings.http_client else tls_context(endpoint.address.scheme)
         self.credentials = Credentials(endpoint)
-        self._last_built: tuple[dict[str, str], httpx2.Request] | None = None  # with its credential
+        self._extensions = {"timeout": self._timeout.as_dict()}
+        self._last_headers: tuple[dict[str, str], list[tuple[bytes, bytes]]] | None = None  # with their credential
         try:
             self._url = httpx2.URL(endpoint.url(path))
         except httpx2.InvalidURL:
@@ -109,11 +111,11 @@ class Transport:
             request = self._build(client, "POST", self._url, b"".join(parts), credential)
             request.stream = body
             return request
-        if not (last := self._last_built) or last[0] != credential:
-            last = self._last_built = credential, self._build(client, "POST", self._url, None, credential)
-        request = httpx2.Request("POST", self._url, headers=last[1].headers, stream=body, extensions=last[1].extensions)
-        request.headers["content-length"] = str(body.size)
-        return request
+        if not (last := self._last_headers) or last[0] != credential:
+            built = self._build(client, "POST", self._url, None, credential).headers.raw
+            last = self._last_headers = credential, [each for each in built if each[0].lower() not in _LEFT_OUT]
+        headers = [*last[1], (b"content-length", b"%d" % body.size)]
+        return httpx2.Request("POST", self._url, headers=headers, stream=body, extensions=self._extensions)
 
     def _build(
         self, client: httpx2.AsyncClient, method: str, url: httpx2.URL | str, body: bytes | None, header: dict[str, str]

@@ -103,22 +103,19 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            raise self._explained(error) from error
-
-    def _explained(self, error: Exception) -> Exception:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_BUSY:
-            return _Busy(f"Another process holds the journal {self.path}. Continue or end that process.")
-        if code == sqlite3.SQLITE_NOTADB:
-            return SetupError(
-                f"{self.path} is not a database. Give the journal a file of its own; or, if this is a journal "
-                f"whose start is damaged, keep what can be read with `harness salvage {self.path}`."
-            )
-        if code == sqlite3.SQLITE_CORRUPT or str(error).startswith("Could not decode to UTF-8"):
-            return self._damaged(error)
-        return StoreError(
-            f"Cannot use the journal {self.path}: {error}. Put that right; sessions then resume where they were."
-        )
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code == sqlite3.SQLITE_BUSY:
+                raise _Busy(f"Another process holds the journal {self.path}. Continue or end that process.") from error
+            if code == sqlite3.SQLITE_NOTADB:
+                raise SetupError(
+                    f"{self.path} is not a database. Give the journal a file of its own; or, if this is a journal "
+                    f"whose start is damaged, keep what can be read with `harness salvage {self.path}`."
+                ) from None
+            if code == sqlite3.SQLITE_CORRUPT or str(error).startswith("Could not decode to UTF-8"):
+                raise self._damaged(error) from error
+            raise StoreError(
+                f"Cannot use the journal {self.path}: {error}. Put that right; sessions then resume where they were."
+            ) from error
 
     def _damaged(self, cause: Exception) -> StoreError:
         return StoreError(
@@ -128,13 +125,8 @@ class Database:
 
     def _transaction(self, work: Callable[[], T]) -> T:
         self.connection.execute("BEGIN IMMEDIATE")
-        try:
-            result = work()
-            self.connection.execute("COMMIT")  # `commit()` would have SQLite parse this anew each time
-        except BaseException:
-            self.connection.rollback()
-            raise
-        return result
+        with self.connection:
+            return work()
 
     @contextmanager
     def _synced(self) -> Iterator[None]:
@@ -229,16 +221,14 @@ class Database:
 
         return await self._patiently(attempt)
 
-    def try_write(self, work: Callable[[], object]) -> bool:
-        """Commit at once and without a disk sync, unless that would mean a wait."""
+    def try_write(self, statement: str, values: Sequence[object]) -> bool:
+        """Commit one statement at once, without a disk sync. If that fails or would mean a wait, nothing is written."""
         if not self._lock.acquire(blocking=False):
             return False
         try:
-            self._transaction(work)
-        except (sqlite3.Error, OSError) as error:
-            if isinstance(fault := self._explained(error), _Busy):
-                return False
-            raise fault from error
+            self.connection.execute(statement, values)
+        except sqlite3.Error:  # `write` waits, or else explains the fault
+            return False
         finally:
             self._lock.release()
         return True

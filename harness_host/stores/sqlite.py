@@ -20,6 +20,8 @@ from harness_host.stores.presence import Presence
 _EVENTS = "SELECT session, type, data, time, ref, seq FROM events e JOIN sessions USING (id) WHERE "
 _HEAD = """SELECT id, token, (SELECT coalesce(max(seq), 0) FROM events WHERE id = s.id), owner
            FROM sessions s WHERE session = ?"""
+_OWNERS_ROW = "((SELECT id FROM sessions WHERE session = ? AND token = ?), ?, ?, ?, ?, ?)"
+_FEW_EVENTS = 10
 
 
 class SQLiteStore(Store):
@@ -54,7 +56,7 @@ class SQLiteStore(Store):
         return row[0] if row else None
 
     def _insert(self, id: int, last: int, events: Sequence[Event]) -> None:
-        rows = [(id, seq, e.type, e.ref, e.time, to_json(e.data)) for seq, e in enumerate(events, last + 1)]
+        rows = [(id, seq, *_columns(event)) for seq, event in enumerate(events, last + 1)]
         self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
         if changes := SessionInfo.changes(events):
             columns = ", ".join(f"{name} = ?" for name in changes)
@@ -138,6 +140,10 @@ class SQLiteStore(Store):
             self._presence.end()
 
 
+def _columns(event: Event) -> tuple[str, str | None, float, str]:
+    return event.type, event.ref, event.time, to_json(event.data)
+
+
 def _event(session: str, type: str, data: str, *rest: Any) -> Event:
     return Event(session, type, from_json(data), *rest)
 
@@ -145,12 +151,14 @@ def _event(session: str, type: str, data: str, *rest: Any) -> Event:
 class _SQLiteLease(Lease):
     def __init__(self, store: SQLiteStore, session: str, token: str, is_new: bool) -> None:
         self._store, self._session, self._token, self.is_new = store, session, token, is_new
+        self._last = 0  # the number of the last event that it wrote
 
     def _append(self, events: Sequence[Event]) -> None:
         row = self._store._db.execute(_HEAD, (self._session,)).fetchone()
         if not row or row[1] != self._token:
             raise StaleOwner(self._session)
         self._store._insert(row[0], row[2], events)
+        self._last = row[2] + len(events)
 
     async def append(self, events: Sequence[Event], *, sync: bool = False) -> None:
         await self.start_append(events, sync=sync)
@@ -159,8 +167,18 @@ class _SQLiteLease(Lease):
         return self._store._database.write(lambda: self._append(events), sync=sync)
 
     def try_append(self, events: Sequence[Event]) -> bool:
+        """Most appends of a lone session take one statement, which fails if another has posted or taken over."""
         is_alone = len(self._store._tokens) <= 1  # several sessions commit together
-        return is_alone and self._store._database.try_write(lambda: self._append(events))
+        if not (is_alone and self._last and 0 < len(events) <= _FEW_EVENTS) or SessionInfo.changes(events):
+            return False
+        numbered = list(enumerate(events, self._last + 1))
+        values = [value for seq, event in numbered for value in (self._session, self._token, seq, *_columns(event))]
+        statement = "INSERT INTO events VALUES " + ", ".join([_OWNERS_ROW] * len(events))
+        if not self._store._database.try_write(statement, values):
+            return False
+        for seq, event in numbered:
+            self._last = event.seq = seq
+        return True
 
     async def release(self) -> None:
         def give_up() -> None:

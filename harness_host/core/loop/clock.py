@@ -64,6 +64,7 @@ async def within_time(tool: Tool, arguments: dict[str, Any], seconds: float) -> 
 async def _result_of(work: asyncio.Future[Any], tool: Tool, clock: CallClock, seconds: float) -> Any:
     loop = asyncio.get_running_loop()
     waiting = asyncio.shield(work) if isinstance(work, asyncio.Task) else work  # a task may resist being cancelled
+    timer: asyncio.TimerHandle
 
     def give_up_if_due() -> None:
         nonlocal timer

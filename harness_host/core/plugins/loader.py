@@ -27,9 +27,11 @@ from harness_host.core.version import __version__
 
 class Manager(pluggy.PluginManager):
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        # pluggy's own look at a name is slow, and most names in a module are not functions.
-        if inspect.ismodule(plugin) and not isinstance(vars(plugin).get(name), (FunctionType, MethodType)):
-            return None
+        # pluggy's own look at a name is slow, and most names in a module are not marked functions.
+        if inspect.ismodule(plugin):
+            found = vars(plugin).get(name)
+            if not (isinstance(found, (FunctionType, MethodType)) and hasattr(found, f"{self.project_name}_impl")):
+                return None
         return super().parse_hookimpl_opts(plugin, name)
 
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-_CHOICE = re.compile(r"(?<!\\)\{([^{},]*(?:,[^{},]*)+)\}")
+_CHOICE = r"(?<!\\)\{([^{},]*(?:,[^{},]*)+)\}"
 _MOST_CHOICES = 256
-_TOKEN = re.compile(
+_TOKEN = (
     r"(?P<folders>(?<![^/])\*\*+/)|(?P<below>(?<=/)\*\*+$)|(?P<run>\*+)|(?P<one>\?)"
     r"|\[(?P<negated>[!^]?+)(?P<members>\]?+(?:\[:\w+:\]|\\.|[^\]\\]){0,200}+)\]|\\?(?P<literal>.)"
 )
@@ -89,7 +89,7 @@ def _choices(glob: str) -> list[str]:
     done, waiting = [], [glob]
     while waiting:
         each = waiting.pop()
-        if choice := _CHOICE.search(each):
+        if choice := re.search(_CHOICE, each):
             waiting += (each.replace(choice[0], option, 1) for option in choice[1].split(","))
         else:
             done.append(each)
@@ -105,7 +105,7 @@ def _regex(line: str) -> str:
     stem = glob.removesuffix("/")
     if not stem:
         return ".*" if glob else r"\x00"
-    regex = _TOKEN.sub(_translated, stem.removeprefix("/") if "/" in stem else f"**/{stem}")
+    regex = re.sub(_TOKEN, _translated, stem.removeprefix("/") if "/" in stem else f"**/{stem}")
     return regex + (r"\x00" if glob.endswith("/") else r"\x00?")
 
 

@@ -11,7 +11,7 @@ from harness_host import SetupError, suggest
 Kind = Literal["skills", "rules", "claude_plugins"]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Addition:
     """One thing that was added."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from harness_host import Check, Fail, Rule, Verdict, Warn, in_thread
 from harness_plugin_code.syntax import PARSERS, conflict_fault, may_have_marker, parse_fault
 
-_MEANT_TO_BE_BROKEN = re.compile(r"(^|/)(_*fixtures_*|test_?data)/|(^|/)tests?/.*(invalid|malformed|broken|bad[_.-])")
+_MEANT_TO_BE_BROKEN = r"(^|/)(_*fixtures_*|test_?data)/|(^|/)tests?/.*(invalid|malformed|broken|bad[_.-])"
 _SHORT_BYTES = 20_000  # waking a thread would be much of the work on such a file
 
 
@@ -23,7 +23,7 @@ class _Soundness(Rule):
 
     def _excuse(self, path: str, check: Check) -> str | None:
         """In a run, a fault that the agent did not cause is only a warning."""
-        if _MEANT_TO_BE_BROKEN.search(path.lower()):
+        if re.search(_MEANT_TO_BE_BROKEN, path.lower()):
             return "As test data, it may be meant to be so."
         old = next((change.old for change in check.changes if change.path == path), None) or b""
         if conflict_fault(path, old):  # conflicts are resolved one at a time, but all of them before the answer

@@ -7,8 +7,8 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from harness_host import FileStore, Session, ToolError, digest, shorten, suggest
 from harness_plugin_memory.store import NoteFiles
@@ -40,7 +40,8 @@ def clean_name(given: str) -> str:
     return name
 
 
-class Notebook(NamedTuple):
+@dataclass(eq=False, repr=False)
+class Notebook:
     store: FileStore
     folders: dict[str, str]  # by the prefix that the model uses
     max_bytes: int

@@ -45,8 +45,7 @@ class Traits(NamedTuple):
     def refuses_sampling(self, options: ModelOptions) -> bool:
         """GPT takes no temperature or top_p while it reasons."""
         effort = options.reasoning_effort
-        by_default = self.always_thinks or self._is(r"^gpt-(5-[56]|6)")
-        return self.is_gpt and (effort != "none" if effort else by_default)
+        return self.is_gpt and (effort != "none" if effort else self.always_thinks or self._is(r"^gpt-(5-[56]|6)"))
 
     def effort(self, options: ModelOptions) -> str | None:
         """The nearest level that the model has."""

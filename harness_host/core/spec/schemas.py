@@ -47,7 +47,7 @@ class Parameters:
             signature = inspect.signature(function).parameters
         except ValueError:
             raise SetupError(f"Tool {tool} does not say what parameters it has. Wrap it in a function.") from None
-        self.takes_session = wants_session(function)
+        self.takes_session = "session" in signature and wants_session(function)
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.values())
         self.named = {
             name: p

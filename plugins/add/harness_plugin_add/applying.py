@@ -22,7 +22,8 @@ def apply(register: Register, fetched: Fetched, found: contents.Contents, *, edi
     """Add it, in place of any earlier addition of that name. Raises `SetupError` if it was taken back."""
     earlier = register.all().get(fetched.name)
     new = Addition(fetched.name, fetched.source, fetched.pinned, found.distribution, folders=found.folders)
-    faults_before = _faults()
+    may_fail = new.distribution or found.folders.get("rules")  # skills were read when the source was surveyed
+    faults_before = _faults() if may_fail else set()
     register.create()
     with tempfile.TemporaryDirectory(dir=register.folder) as scratch, ExitStack() as taking_back:
         taking_back.callback(lambda: register.put(earlier) if earlier else register.drop(new))
@@ -34,7 +35,7 @@ def apply(register: Register, fetched: Fetched, found: contents.Contents, *, edi
             contents.copy(fetched.folder, Path(scratch, "new"), found)
             _swap_in(Path(scratch, "new"), register.folder / new.copy, taking_back)
         register.put(new)
-        if faults := sorted(_faults() - faults_before):
+        if may_fail and (faults := sorted(_faults() - faults_before)):
             raise SetupError("\n  ".join([f"{new.name} does not load, so it was taken back:", *faults]))
         taking_back.pop_all()
     if earlier and not new.copy:

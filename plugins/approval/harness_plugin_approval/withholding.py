@@ -109,19 +109,22 @@ def _cleaned(result: ToolResult, action: Action, workspace: Path | None, masked:
         hits = re.findall(_HIT, (result.text or as_text(result.data))[:_HEAD_BYTES]) if not action.paths else []
         known = _pieces_in(_heads(workspace, [*action.paths, *words, *hits]))
 
-    def clean(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: clean(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [clean(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        if len(value) < 40 and not known:
-            return masked(value)
+    def clean(text: str) -> str:
+        if len(text) < 40 and not known:
+            return masked(text)
         # One line alone may as well be a token that a service returned, unless it came from a file or a command.
-        return masked(withhold(value, known, by_shape=bool(action.subjects or action.paths) or "\n" in value))
+        return masked(withhold(text, known, by_shape=bool(action.subjects or action.paths) or "\n" in text))
 
-    return replace(result, data=clean(result.data), text=clean(result.text), error=clean(result.error))
+    data, text, error = _each_text([result.data, result.text, result.error], clean)
+    return replace(result, data=data, text=text, error=error)
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _heads(workspace: Path, names: Iterable[str]) -> list[str]:

@@ -29,9 +29,10 @@ class ChatModel(RemoteModel):
 
     def check(self, options: ModelOptions, has_tools: bool) -> None:
         super().check(options, has_tools)
-        reasons = self.traits.always_thinks or options.reasoning_effort not in (None, "none")
         is_openais_own = self.preset.prices in ("openai", "azure")  # a gateway may translate to Responses
-        if has_tools and reasons and is_openais_own and self.traits.chat_tools_need_reasoning_off:
+        if not (has_tools and is_openais_own and self.traits.chat_tools_need_reasoning_off):
+            return
+        if self.traits.always_thinks or options.reasoning_effort not in (None, "none"):
             raise SetupError(
                 f"{self.name} cannot both reason and use tools over Chat Completions. "
                 f"Use {self.preset.prices}:{self.name} instead."
@@ -83,9 +84,9 @@ class ChatModel(RemoteModel):
     def _reasoning(self, request: ModelRequest) -> Item:
         effort = self.traits.effort(request.options)
         if not effort:
-            may_be_off = self.preset.name != "openrouter" and not self.traits.always_thinks
             must_be_off = request.tools and self.traits.chat_tools_need_reasoning_off
-            return {"reasoning_effort": "none"} if may_be_off and must_be_off else {}
+            is_off = must_be_off and self.preset.name != "openrouter" and not self.traits.always_thinks
+            return {"reasoning_effort": "none"} if is_off else {}
         match self.preset.name:
             case "openrouter":
                 return {"reasoning": {"effort": effort}}

@@ -12,8 +12,9 @@ from harness_plugin_snapshots.record import CHANGED, COMPLETED, Changed, FileCha
 from harness_plugin_snapshots.settings import Settings
 from harness_plugin_snapshots.stamps import CLOCK_STEP_NS
 from harness_plugin_snapshots.store import Copies
-from harness_plugin_snapshots.tracker import Seen, Steps, Tracker, View
+from harness_plugin_snapshots.tracker import Steps, Tracker
 from harness_plugin_snapshots.versions import DiskFiles, Files, has_copy, name_of
+from harness_plugin_snapshots.view import Seen, View
 
 # With an index of this size (some 25,000 files) a look is slow, so one that is recent serves for the next command too.
 _LARGE_INDEX_BYTES = 2_000_000
@@ -39,7 +40,7 @@ class ChangeLog:
                 self._walk,
                 settings.max_file_bytes,
             )
-        self._view, self._period_here = View(), ""
+        self._view, self._saved, self._period_here = View(), View(), ""
         self._one_look = asyncio.Lock()
         self._unlooked_until: dict[str, int] = {}  # the start of each call before which no look was taken
         self._interim: dict[str, bool] = {}  # by object: whether only a call of this turn has needed it
@@ -114,7 +115,7 @@ class ChangeLog:
             return
         self._read_journal()
         if not self._period_here and self.copies.memory is None and self.copies.folder.exists():
-            self._view = await in_thread(View.load, self.copies.folder)
+            self._view = self._saved = await in_thread(View.load, self.copies.folder)
         if self._session.state.all_calls:  # otherwise they are another agent's calls, and may still be running
             for key in list(self._view.running):
                 await self._finish(key)
@@ -197,8 +198,11 @@ class ChangeLog:
     # Recording
 
     async def _save(self) -> None:
-        if self.copies.memory is None:
-            await in_thread(self._view.save, self.copies.folder)
+        view, folder = self._view, self.copies.folder
+        if self.copies.memory is None and not view.amend(folder, self._saved):
+            self._saved = View()  # in case this is cancelled while the thread writes
+            await in_thread(view.save, folder)
+            self._saved = view
 
     async def _journal(self, steps: Steps, calls: list[str]) -> None:
         if not steps:

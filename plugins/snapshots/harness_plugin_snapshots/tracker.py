@@ -1,10 +1,9 @@
 """Finds what has changed in a folder.
 
 Before a turn's first command, git's index takes a baseline. After that the index stays as it is: git names the files
-that differ from it, and only those are read. What was last seen of them is on the disk, so any process can go on.
+that differ from it, and only those are read.
 """
 
-import json
 import os
 import posixpath
 import shutil
@@ -13,8 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import zip_longest
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from pathlib import PurePosixPath
 
 from harness_host import Globs, digest, is_secret_file, repository_of
 from harness_plugin_snapshots import git, ignoring
@@ -30,44 +28,13 @@ from harness_plugin_snapshots.versions import (
     large_version,
     name_of,
 )
+from harness_plugin_snapshots.view import Seen, View
 
 _HISTORY = ("HEAD", "config", "packed-refs", "refs", "hooks")  # in .git; its index is rewritten even by `git status`
 _INDEX_MODES = {form: mode for mode, form in INDEX_FORMS.items()}
 _NO_ENTRY = f"0 {'0' * 40}"  # takes a path out of the index
 # Following a few files outside the index takes less time than writing it again: one for each so many of its bytes.
 _FEW, _INDEX_BYTES_A_FILE = 100, 20_000
-
-
-class Seen(NamedTuple):
-    """One file as it was last seen."""
-
-    version: Version
-    stamp: str = ""  # while the file has this size and these times, it need not be read again
-
-
-class View(NamedTuple):
-    """What was last seen of the files."""
-
-    period: str = ""  # the turn that it is of
-    seen: Mapping[str, Seen] = {}  # the files that the index does not have as they are
-    running: Mapping[str, list[str] | None] = {}  # calls, with their paths if they name any
-    baseline_ns: int = 0  # when the baseline was taken, if there is one
-    looked_ns: int = 0  # when all the files were last looked at
-    ignored: Sequence[str] = ()  # the files and folders that were ignored then
-    stamp: str = ""  # of the whole folder then, if it is small
-
-    @classmethod
-    def load(cls, folder: Path) -> "View":
-        """The view that was saved in the folder, or else an empty one."""
-        try:
-            stored = json.loads((folder / "view.json").read_bytes())
-        except (OSError, ValueError):
-            return cls()
-        return cls(**stored | {"seen": {path: Seen(*each) for path, each in stored["seen"].items()}})
-
-    def save(self, folder: Path) -> None:
-        """Write it to the folder, in one step."""
-        replace_file(folder / "view.json", json.dumps(self._asdict()).encode())
 
 
 Steps = dict[str, tuple[Version, Version]]  # by path: the version before, and after

@@ -14,6 +14,7 @@ from harness_plugin_snapshots import git, stamps, tracker
 from harness_plugin_snapshots import log as log_module
 from harness_plugin_snapshots.pack import Pack
 from harness_plugin_snapshots.store import Store, object_id
+from harness_plugin_snapshots.view import Seen, View
 
 from harness_host import CHANGES, Action, EventType, Fail, HarnessAgent, MemoryStore, Session, rule, run_sync, tool
 from harness_host.testing import ScriptedModel, call
@@ -439,7 +440,7 @@ def test_a_link_that_stays_as_it_is_is_not_read_again(harness, agent):
     (link := harness.workspace / "link").symlink_to("somewhere")
     os.utime(link, (1, 1), follow_symlinks=False)  # git distrusts a time that is as new as its index
     uid = agent(run("true"), "Done.").run("Go.").state.header["uid"]
-    assert tracker.View.load(Store(harness.home).session_folder(uid)).seen == {}
+    assert View.load(Store(harness.home).session_folder(uid)).seen == {}
 
 
 @pytest.mark.parametrize("keeps_index", [False, True])
@@ -556,3 +557,14 @@ def test_a_workspace_that_was_emptied_between_turns_starts_from_nothing(harness,
     talk.run("x", session="s")
     (harness.workspace / "a.txt").unlink()
     assert kinds(talk.run("y", session="s")) == {"b.txt": "added"}
+
+
+def test_a_view_is_amended_only_while_no_file_differs_and_a_torn_line_is_passed_over(tmp_path):
+    saved = View("1 0", {"a.txt": Seen("file:1")})
+    running = saved._replace(running={"key": None}, looked_ns=5)
+    assert not running.amend(tmp_path, saved)  # there is no file yet
+    saved.save(tmp_path)
+    assert not running._replace(seen={}).amend(tmp_path, saved)
+    with (tmp_path / "view.json").open("a") as file:
+        file.write('\n{"running": {"k')
+    assert running.amend(tmp_path, saved) and View.load(tmp_path) == running._replace(ignored=[])

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import multiprocessing
+import random
 import re
 import select
 import socket
@@ -174,6 +175,17 @@ def test_a_large_request(wire):
     text = "x" * 3_000_000
 
     assert wire.ask("vllm", wire.says("vllm", "Hi."), [Message("user", text)]).body["messages"][1]["content"] == text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_history_of_any_shape_arrives_whole(wire, seed):
+    choose = random.Random(seed)
+    sizes = [choose.choice([1, 900, 70_000, 300_000]) for _ in range(choose.randrange(1, 30, 2))]
+    messages = [Message(("user", "assistant")[n % 2], f"{n}" + "é" * size) for n, size in enumerate(sizes)]
+
+    sent = wire.ask("vllm", wire.says("vllm", "Hi."), messages).body["messages"][1:]
+
+    assert [each["content"] for each in sent] == [each.text for each in messages]
 
 
 def test_a_reply_is_taken_though_the_server_keeps_the_stream_open(wire, provider):

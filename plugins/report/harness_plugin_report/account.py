@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import takewhile
 
 from harness_host import (
     Event,
-    EventType,
     Finding,
-    NoSuchSession,
     OrchestrationResult,
     ReplayedState,
     SessionClient,
@@ -23,13 +20,13 @@ from harness_host import (
     counted,
     events,
 )
+from harness_plugin_report.changes import FileChange, file_changes
 from harness_plugin_report.chart import Chart
 from harness_plugin_report.corrections import Correction, Corrections
 from harness_plugin_report.entries import Block, pretty
 from harness_plugin_report.timeline import Timeline
 
 _STATUS_TONES = {"failed": "bad", "running": "plain", "new": "plain"}
-_CHANGE_KINDS = {"created": "added", "changed": "modified"}  # from the words of a diff to those of a result
 _REASONS = {
     "explicit_abort": "The run was aborted.",
     "max_steps": "It reached its limit of steps.",
@@ -44,17 +41,6 @@ _REASONS = {
     "model_error": "The model failed.",
     "awaiting_human_decision": "A human must decide before it can go on.",
 }
-
-
-@dataclass
-class FileChange:
-    """What a session did to one file. A change by a command may have no diff."""
-
-    path: str
-    diffs: list[Block] = field(default_factory=list)
-    added: int = 0
-    removed: int = 0
-    kind: str = ""
 
 
 class Account:
@@ -80,23 +66,45 @@ class Account:
         self.children: dict[str, Account] = {}
 
     @classmethod
-    async def read(cls, store: Store, session: str, prefix: str = "e") -> Account:
+    async def read(cls, store: Store, session: str) -> Account:
         """Raises `NoSuchSession` if the store does not have it."""
-        account = cls(await SessionClient(store).aevents(session), bool(await store.owner(session)), prefix)
-        names = dict.fromkeys(each.child["session"] for each in account._story if each.child)
-        for number, child in enumerate(names, 1):
-            with suppress(NoSuchSession):  # it failed to start
-                account.children[child] = await cls.read(store, child, f"{prefix}.{number}")
+        is_owned = bool(await store.owner(session))  # asked first, or a run that ends meanwhile would look killed
+        account = cls(await SessionClient(store).aevents(session), is_owned, "e")
+        await account._read_children(store)
         return account
 
-    def _facts(self, type: EventType[events.Data]) -> list[events.Data]:
-        return [event.data for event in self.state.events.get(type.name, ())]
+    async def _read_children(self, store: Store) -> None:
+        """Only the turns that this session gave them: a fork shares its children with the original, which goes on."""
+        reports = [event.data for event in self.state.events_of(events.CHILD)]
+        keys = {report["key"] for report in reports}
+
+        def is_ours(event: Event) -> bool:
+            return not events.TURN_STARTED.matches(event) or event.data["key"] in keys
+
+        for number, name in enumerate(dict.fromkeys(report["session"] for report in reports), 1):
+            is_owned = bool(await store.owner(name))
+            if stored := list(takewhile(is_ours, await store.read(name))):  # none, if it failed to start
+                self.children[name] = child = Account(stored, is_owned, f"{self.prefix}.{number}")
+                await child._read_children(store)
+
+    @property
+    def _stages(self) -> list[events.StageStarted]:
+        return [event.data for event in self.state.events_of(events.STAGE_STARTED)]
+
+    @property
+    def _replies(self) -> list[events.ModelReplied]:
+        return [event.data for event in self.state.events_of(events.MODEL_REPLIED)]
 
     def family(self) -> Iterator[Account]:
         """Itself, and then its descendants."""
         yield self
         for child in self.children.values():
             yield from child.family()
+
+    @property
+    def last_corrections(self) -> list[Correction]:
+        """Those of the last turn, and those that still stood when it began."""
+        return [each for each in self.corrections if each.turn == self.state.turn]
 
     @property
     def verdict(self) -> str:
@@ -116,12 +124,11 @@ class Account:
         if not result.success:
             return _REASONS.get(result.reason or "", (result.reason or "").replace("_", " ").capitalize())
         passed = {each.rule for each in result.verification if each.status == "pass"}
-        mended = {(each.rule, each.subject) for each in result.verification if each.failed and each.on != "tool_call"}
+        mended = [each for each in self.last_corrections if each.outcome == "put right"]
         doubts = len({str(each) for each in result.verification if each.status in ("warn", "unchecked")})
         parts = [f"{counted(len(passed), 'rule')} passed"] if passed else []
         if not result.verified:
-            is_unchecked = any(each.status == "unchecked" for each in result.verification)
-            parts.append("a rule could not check the outcome" if is_unchecked else "no rule examined the outcome")
+            parts.append("nothing verified the outcome")
         if mended:
             parts.append(f"{counted(len(mended), 'failure')} put right on the way")
         if doubts:
@@ -136,27 +143,32 @@ class Account:
             return None
         if isinstance(data, dict | list) and text.lstrip().startswith(("{", "[")):
             return Block("", pretty(data))
-        return Block("", text, "markdown" if self._facts(events.STAGE_STARTED)[-1]["model"] else "code")
+        return Block("", text, "markdown" if self._stages[-1]["model"] else "code")
 
     @property
     def agents(self) -> list[str]:
-        return list(dict.fromkeys(each["agent"] for each in self._facts(events.STAGE_STARTED)))
+        return list(dict.fromkeys(each["agent"] for each in self._stages))
 
     @property
     def models(self) -> list[str]:
-        return list(dict.fromkeys(each["model"] for each in self._facts(events.STAGE_STARTED) if each["model"]))
+        """Those that replied, such as a fallback; if none did, those that were asked."""
+        return list(dict.fromkeys(each["model"] for each in self._replies or self._stages if each["model"]))
 
     @property
     def usage(self) -> Usage:
         """Of all turns and all children, as are `steps` and `calls`."""
-        spent = [each["usage"] for each in self._facts(events.SPENT)]
-        spent += (each["usage"] for each in self._facts(events.MODEL_REPLIED))
+        spent = [event.data["usage"] for event in self.state.events_of(events.SPENT)]
+        spent += (each["usage"] for each in self._replies)
         return sum((Usage(**each) for each in spent), Usage())
 
     @property
+    def is_usage_estimated(self) -> bool:
+        return any(reply.get("estimated") for each in self.family() for reply in each._replies)
+
+    @property
     def steps(self) -> int:
-        own = len(self._facts(events.MODEL_REPLIED)) + len(self._facts(events.CALLS_PLANNED))
-        return own + sum(child.steps for child in self.children.values())
+        of_children = sum(event.data.get("steps", 0) for event in self.state.events_of(events.SPENT))
+        return len(self._replies) + len(self.state.events_of(events.CALLS_PLANNED)) + of_children
 
     @property
     def calls(self) -> int:
@@ -190,26 +202,4 @@ class Account:
 
     @property
     def changes(self) -> list[FileChange]:
-        """What happened to each file, in order, whichever agent or command did it."""
-        kinds, files = ("diff", "restored", "ended"), dict[str, FileChange]()
-        story = [told for each in self.family() for told in each._story if told.kind in kinds]
-        for told in sorted(story, key=lambda told: told.time):
-            for path in files.keys() & told.paths:
-                files[path].kind = "undone"
-            news = [(each["path"], str(each["kind"])) for each in told.changes]
-            for path, kind in [(told.path, _CHANGE_KINDS.get(told.status, told.status))] if told.path else news:
-                change = files.setdefault(path, FileChange(path))
-                if change.kind != "added" or kind == "deleted":
-                    change.kind = kind
-            if told.path:
-                change, marks = files[told.path], Counter(mark for mark, _ in diff_lines(told.text))
-                change.added, change.removed = change.added + marks["added"], change.removed + marks["removed"]
-                change.diffs.append(Block("", told.text, "diff"))
-        return list(files.values())
-
-
-def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Each line with its class, without the two that name the file."""
-    lines = diff.removesuffix("\n").split("\n")
-    for line in lines[2:] if diff.startswith("--- ") else lines:
-        yield {"+": "added", "-": "removed", "@": "hunk", "\\": "hunk"}.get(line[:1], "same"), line.removesuffix("\r")
+        return file_changes((told for each in self.family() for told in each._story), self.state.session)

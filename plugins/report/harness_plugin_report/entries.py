@@ -1,10 +1,12 @@
 """The page's units: an entry is one line that opens to show its blocks."""
 
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from harness_host import Image, shorten, to_json
+from harness_host import Image, head_and_tail, shorten, to_json
 
 Tone = Literal["plain", "good", "warn", "bad"]
 
@@ -19,9 +21,7 @@ class Block:
     image: Image | None = None
 
     def __post_init__(self) -> None:
-        if (excess := len(self.text) - _LONGEST) > 0:
-            gap = f"\n[{excess:,} characters left out; `harness show --events` has them]\n"
-            self.text = self.text[: _LONGEST // 2] + gap + self.text[-_LONGEST // 2 :]
+        self.text = head_and_tail(self.text, _LONGEST, "; `harness show --events` has them")
 
 
 @dataclass
@@ -58,6 +58,17 @@ def argument_blocks(arguments: dict[str, Any]) -> list[Block]:
     rest = {key: value for key, value in arguments.items() if key not in long}
     blocks = [Block(key, value) for key, value in long.items()]
     return [Block("Arguments", pretty(rest)), *blocks] if rest else blocks
+
+
+def hunks(diff: str) -> str:
+    """The diff without the two lines that name its file."""
+    return re.sub(r"\A--- .*\n\+\+\+ .*\n?", "", diff)
+
+
+def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """Each line with its class."""
+    for line in diff.removesuffix("\n").split("\n"):
+        yield {"+": "added", "-": "removed", "@": "hunk", "\\": "hunk"}.get(line[:1], "same"), line.removesuffix("\r")
 
 
 def duration(seconds: float) -> str:

@@ -7,9 +7,9 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from harness_host import Store, counted, printable, shorten
-from harness_plugin_report.account import Account, diff_lines
+from harness_plugin_report.account import Account
 from harness_plugin_report.chart import SERIES
-from harness_plugin_report.entries import Block, duration
+from harness_plugin_report.entries import Block, diff_lines, duration
 from harness_plugin_report.timeline import request_blocks
 
 

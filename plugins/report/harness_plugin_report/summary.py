@@ -7,12 +7,12 @@ link, image, heading, HTML or mention of a person.
 import re
 from collections.abc import Iterator
 
-from harness_host import Finding, Store, counted, head_and_tail, printable, shorten
+from harness_host import Store, counted, head_and_tail, printable, shorten
 from harness_plugin_report.account import Account
 from harness_plugin_report.entries import duration
 
 _MARKS = {"good": "✅", "bad": "❌", "warn": "⚠️", "plain": "⏳"}
-_ORDER = ("error", "fail", "unchecked", "warn", "pass", "refused", "put right")
+_ORDER = ("error", "fail", "unchecked", "warn", "pass", "refused", "put right", "started afresh", "no longer applies")
 # Together these keep it within the 65,536 characters of a comment on GitHub.
 _LONGEST_BLOCK = 2000
 _LONGEST_SPAN = 200
@@ -37,12 +37,12 @@ def _parts(account: Account) -> Iterator[str]:
     for title, text in texts.items():
         if text:
             yield f"**{title}**\n\n{_block(text)}"
-    verdicts = sorted(dict.fromkeys(map(_verdict, result.verification)), key=lambda verdict: _ORDER.index(verdict[0]))
+    verdicts = sorted(dict.fromkeys(_verdicts(account)), key=lambda verdict: _ORDER.index(verdict[0]))
     yield from _list("Rules", [f"**{status}** {_span(said)}" for status, said in verdicts])
     yield from _list("Changes", [f"{each['kind']} {_span(each['path'])}" for each in result.changes])
-    yield from _list("Waits for a human", [_span(request.message) for request in result.pending][:5])
+    yield from _list("Waits for a human", [_span(request.message) for request in result.pending], most=5)
     unknown = [_span(letter.tool) for letter in result.dead_letters if letter.outcome == "unknown"]
-    yield from _list("Calls whose outcome is unknown", list(dict.fromkeys(unknown))[:5])
+    yield from _list("Calls whose outcome is unknown", list(dict.fromkeys(unknown)), most=5)
     facts = [f"Session {_span(result.session)}", counted(result.total_steps, "step"), duration(result.elapsed_seconds)]
     if result.usage.total_tokens:
         facts.append(counted(result.usage.total_tokens, "token"))
@@ -51,15 +51,17 @@ def _parts(account: Account) -> Iterator[str]:
     yield " · ".join(facts)
 
 
-def _verdict(finding: Finding) -> tuple[str, str]:
-    if finding.failed and finding.on == "tool_call":
-        return "refused", str(finding)
-    return "put right" if finding.failed and finding.resolved else finding.status, str(finding)
+def _verdicts(account: Account) -> Iterator[tuple[str, str]]:
+    yield from ((each.status, str(each)) for each in account.result.verification if not each.failed)
+    for correction in account.last_corrections:
+        for each in correction.findings:
+            words = {"not put right": each.status, "did not run": "refused"}
+            yield words.get(correction.outcome, correction.outcome), str(each)
 
 
-def _list(title: str, items: list[str]) -> Iterator[str]:
-    if len(items) > _MOST_ITEMS:
-        items = [*items[:_MOST_ITEMS], f"and {len(items) - _MOST_ITEMS:,} more"]
+def _list(title: str, items: list[str], most: int = _MOST_ITEMS) -> Iterator[str]:
+    if len(items) > most:
+        items = [*items[:most], f"and {len(items) - most:,} more"]
     if items:
         yield f"**{title}**\n\n" + "\n".join(f"- {item}" for item in items)
 

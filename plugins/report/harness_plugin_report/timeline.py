@@ -3,12 +3,15 @@
 from typing import Any
 
 from harness_host import Event, LoopState, StoryEntry, Usage, as_text, events, shorten
-from harness_plugin_report.entries import Block, Entry, argument_blocks, brief, duration, pretty
+from harness_plugin_report.entries import Block, Entry, argument_blocks, brief, duration, hunks, pretty
 
 _MESSAGE_TITLES = {"feedback": "Sent back", "note": "Note"}
 _REQUEST_TITLES = {"approval": "Approval", "question": "Question"}
-# These can be posted long after the run's process has gone.
-_OFF_THE_CLOCK = (events.DECISION, events.MESSAGE_QUEUED, events.ABORT_REQUESTED, events.DEAD_LETTER_CLOSED)
+# Only a turn that is running writes these. Others can be posted, or tidied up, long after its process has gone.
+_OF_A_RUNNING_TURN = (
+    *(events.STAGE_STARTED, events.MODEL_REPLIED, events.MODEL_FAILED, events.SPENT, events.ANSWER_PROPOSED),
+    *(events.CALL_STARTED, events.ATTEMPT_FAILED, events.VERIFIED, events.REQUEST, events.TURN_ENDED),
+)
 
 
 class Timeline:
@@ -23,13 +26,13 @@ class Timeline:
         self._state, self._prefix, self._steps = state, prefix, 0
         self._time: float | None = None  # of the last event that moved the clock; none between runs
         self._waits: dict[str, tuple[Entry, float]] = {}
-        self._children: dict[str, Entry] = {}
+        self._children: dict[tuple[str, str], Entry] = {}  # by session and key
 
     def add(self, event: Event, told: list[StoryEntry]) -> None:
         """`told` is what the story makes of the event. A kind that has no method here is shown if it is news."""
         if events.TURN_STARTED.matches(event) or events.RESUMED.matches(event):
             self._time = event.time
-        elif self._time is not None and not any(type.matches(event) for type in _OFF_THE_CLOCK):
+        elif self._time is not None and _moves_the_clock(event):
             self.clock += max(event.time - self._time, 0)
             self._time = None if events.TURN_ENDED.matches(event) else max(event.time, self._time)
         if told and told[0].kind == "verdict":
@@ -102,7 +105,7 @@ class Timeline:
         assert told.call
         call, entry = self._state.all_calls[told.call.id], self._call(told)
         entry.badge, entry.tone = told.status, told.tone
-        entry.seconds = self.clock - entry.start if call.attempts else None
+        entry.seconds = self.clock - entry.start if told.seconds else None
         is_structured = isinstance(call.data, dict | list) and call.text == as_text(call.data)
         entry.blocks.append(Block("Result", pretty(call.data) if is_structured else call.text))
         entry.blocks += (Block("Image", image=image) for image in call.images)
@@ -111,7 +114,7 @@ class Timeline:
 
     def _on_diff(self, told: StoryEntry) -> None:
         if told.call and (entry := self.calls.get(told.call.id)):
-            entry.blocks.append(Block(told.path, told.text, "diff"))
+            entry.blocks.append(Block(told.path, hunks(told.text), "diff"))
 
     def _on_retry(self, told: StoryEntry) -> None:
         title = "Model failed" if told.seconds is None else f"Retry {told.call.name if told.call else 'model'}"
@@ -157,15 +160,23 @@ class Timeline:
     def _on_child(self, told: StoryEntry) -> None:
         child = told.child
         assert child
-        if child["key"] not in self._children:
-            self._children[child["key"]] = self._tell("agent", child["agent"], child["task"], child=child["session"])
-        entry = self._children[child["key"]]
+        if (key := (child["session"], child["key"])) not in self._children:
+            self._children[key] = self._tell("agent", child["agent"], child["task"], child=child["session"])
+        entry = self._children[key]
         entry.badge, entry.tone = told.status, told.tone
         entry.seconds = None if told.status == "running" else self.clock - entry.start
         entry.blocks[1:] = _prose("Answer" if child.get("answer") else "Error", told.text)
 
     def _on_plan(self, told: StoryEntry) -> None:
         self._tell("note", "Plan", "\n".join(f"{number}. {item['title']}" for number, item in enumerate(told.items, 1)))
+
+
+def _moves_the_clock(event: Event) -> bool:
+    if events.CALL_FINISHED.matches(event):
+        return bool(event.data["latency_ms"])  # one that a kill cut short has none
+    if events.CHILD.matches(event):
+        return event.data["status"] != "interrupted"
+    return any(type.matches(event) for type in _OF_A_RUNNING_TURN)
 
 
 def _prose(label: str, text: str) -> list[Block]:

@@ -6,11 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness_plugin_code import regressions
+from harness_plugin_code import regressions, trial
 from harness_plugin_code.project import walk
 from harness_plugin_code.suites import Suite, suites_for
 from harness_plugin_code.trial import Selection, Trial
@@ -21,6 +22,7 @@ from harness_host.testing import call
 CALC = "READY = True\ndef add(a, b):\n    return a + b\n"
 TEST = "import calc, pytest\ndef test_add():\n    assert calc.add(1, 2) == 3\n"
 CASE = "import calc, unittest\nclass T(unittest.TestCase):\n    def test_ok(self): pass\n"
+HANG = "__import__('os')._exit(99)"  # see `hangs`
 ADDS = "    def test_add(self): self.assertEqual(calc.add(1, 2), 3)\n"
 
 
@@ -70,25 +72,42 @@ def test_a_test_that_was_skipped_before_is_not(harness):
     assert replace(harness, "a + b", "b + a").result.verified
 
 
+@pytest.fixture
+def hangs(monkeypatch):
+    """A run that reaches `HANG` ends at once, as if its time had run out there. This lists the seconds of each."""
+    waited, begin = [], Trial.__init__
+
+    def with_short_hangs(self, executor, changes):
+        async def run(command, *, timeout):
+            result = await executor.run(command, timeout=timeout)
+            if result.exit_code != 99:
+                return result
+            waited.append(timeout)
+            return CommandResult(None, result.output)
+
+        begin(self, SimpleNamespace(run=run), changes)
+
+    monkeypatch.setattr(Trial, "__init__", with_short_hangs)
+    monkeypatch.setattr(trial, "time", SimpleNamespace(time=lambda: time.time() + sum(waited)))
+    return waited
+
+
 @pytest.mark.parametrize("line", ["return a + b", "READY = True"])
-def test_a_hang_is_found_long_before_test_seconds(harness, monkeypatch, line):
-    monkeypatch.setattr(regressions, "_PATIENCE_SECONDS", 12)
+def test_a_hang_is_found_long_before_test_seconds(harness, hangs, line):
     harness.write("test_calc.py", TEST)
-    replace(harness, line, "__import__('time').sleep(999)").assert_verdict("tests_pass", "fail", "(it hangs)")
+    replace(harness, line, HANG).assert_verdict("tests_pass", "fail", "(it hangs)")
+    assert hangs == [regressions._PATIENCE_SECONDS]
 
 
-def test_a_slow_run_goes_on_after_the_look_for_a_hang_and_repeats_no_finished_file(harness, monkeypatch):
-    monkeypatch.setattr(regressions, "_PATIENCE_SECONDS", 12)
+def test_a_slow_run_goes_on_after_the_look_for_a_hang_and_repeats_no_finished_file(harness, monkeypatch, hangs):
     monkeypatch.setattr(regressions, "_QUICK_SECONDS", 0)  # for speed
     harness.write(".gitignore", "runs\nseen\n")
     harness.write("test_calc.py", f"{TEST}    open('runs', 'a').write('x')\n")
     is_first_or_baseline = "'CODE_BASELINE' in os.environ or not os.path.exists('seen')"
-    slow = (
-        f"import calc, os, time\ndef test_add():\n    if {is_first_or_baseline}: open('seen', 'w'), time.sleep(999)\n"
-    )
+    slow = f"import calc, os\ndef test_add():\n    if {is_first_or_baseline}: open('seen', 'w'), {HANG}\n"
     harness.write("test_slow.py", slow)
     replace(harness, "a + b", "b + a").assert_verdict("tests_pass", "pass", "whole suite: 2 tests passed")
-    assert (harness.workspace / "runs").read_text() == "x"
+    assert (harness.workspace / "runs").read_text() == "x" and len(hangs) == 2
 
 
 def test_a_runner_that_cannot_start_says_why(harness):

@@ -14,6 +14,7 @@ from harness_host.agents.flow import Flow
 from harness_host.agents.harness import HarnessAgent
 from harness_host.agents.orchestrator import Orchestrator
 from harness_host.core.plugins import settings
+from harness_host.core.plugins.credentials import mask_secrets
 from harness_host.core.plugins.host import Host
 from harness_host.core.plugins.settings import Untrusted
 from harness_host.core.sessions import withheld
@@ -56,7 +57,7 @@ class Profile:
             kept.append(public)
             secrets = settings.merge(secrets, secret)
         flow = self.flow_source
-        if flow and self.flow and self._has_secret(self.flow.layer.values):
+        if flow and self.flow_holds_secret():
             secrets["flow"], flow = flow[1], (flow[0], _WITHHELD)
         if uid and secrets:
             withheld.write(self.host.home, uid, secrets)
@@ -94,9 +95,13 @@ class Profile:
                 (secret if is_secret else public).setdefault("plugins", {}).setdefault(name, {})[key] = value
         return public, secret
 
-    def _has_secret(self, layer: Mapping[str, Any]) -> bool:
+    def flow_holds_secret(self) -> bool:
+        """Whether the flow's text may hold a credential, and so must stay out of a journal."""
+        if not (self.flow and self.flow_source):
+            return False
+        layer, text = self.flow.layer.values, self.flow_source[1]
         urls = (layer.get(key, "") for key in ("base_url", "store"))
-        return bool(self._split(layer)[1]) or any(map(_CREDENTIAL_IN_URL.search, urls))
+        return bool(self._split(layer)[1]) or any(map(_CREDENTIAL_IN_URL.search, urls)) or mask_secrets(text) != text
 
     def read_flow(self, file: Path) -> None:
         content = settings.read_limited(file, settings.machine_layers())

@@ -13,6 +13,7 @@ from harness_host import (
     Host,
     LoopState,
     OrchestrationResult,
+    Profile,
     ReplayedState,
     SessionClient,
     SessionWaiting,
@@ -20,13 +21,11 @@ from harness_host import (
     Store,
     events,
     from_json,
-    mask_secrets,
     open_store,
     run_sync,
     shorten,
     to_json,
 )
-from harness_host.cli import Launch
 from harness_plugin_temporal import waiting
 from harness_plugin_temporal.connection import TemporalError, connection
 from harness_plugin_temporal.driver import CANCELLED
@@ -37,13 +36,6 @@ from harness_plugin_temporal.workflow import Job
 
 _AT_ONCE = 8
 _NEEDED_HOOKS = ("tools", "context_providers", *BOUNDING_HOOKS)  # a worker must have each plugin with one of these
-
-
-def _read_flow(given: Path | tuple[str, str]) -> Launch:
-    launch = Launch(flow_source=None if isinstance(given, Path) else given)
-    if isinstance(given, Path):
-        launch.read_flow(given)
-    return launch
 
 
 class Cluster:
@@ -77,7 +69,8 @@ class Cluster:
 
         The options are those of `Task`. They add to what the session was submitted with.
         """
-        given = self._order(Task("unused", **options), _read_flow).model_copy(update={"task": None, "context": {}})
+        given = self._order(Task("unused", **options), self._read_flow)
+        given = given.model_copy(update={"task": None, "context": {}})
         await self.temporal.client()
         standing = Standing.of(await self.store.read(session))
         if standing and standing.has_ended:
@@ -145,17 +138,22 @@ class Cluster:
     def _is_open(self, standing: Standing) -> bool:
         return not standing.has_ended and standing.order.queue == self.settings.queue
 
-    def _order(self, task: Task, read_flow: Callable[[Any], Launch]) -> Order:
+    def _read_flow(self, given: Path | tuple[str, str]) -> Profile:
+        profile = Profile(flow_source=None if isinstance(given, Path) else given)
+        profile.host = self.host
+        if isinstance(given, Path):
+            profile.read_flow(given)
+        if profile.flow and profile.flow_holds_secret():
+            raise SetupError(f"{profile.flow.path} may hold a credential, and a task is stored. Set it on the workers.")
+        return profile
+
+    def _order(self, task: Task, read_flow: Callable[[Any], Profile]) -> Order:
         text, context, source, layers = task.task, task.context, None, task.settings
         if task.flow and task.agent:
             raise SetupError("A task has a flow or an agent, and not both.")
-        if task.flow and (flow := (launch := read_flow(task.flow)).flow) and launch.flow_source:
+        if task.flow and (flow := (profile := read_flow(task.flow)).flow) and profile.flow_source:
             text, context = text or flow.file.task or f"Run {flow.path.name}", flow.file.context | context
-            source = flow.path.name, launch.flow_source[1]
-            if mask_secrets(source[1]) != source[1]:
-                raise SetupError(
-                    f"{flow.path} holds a password or a token, and a task is stored. Set it on the workers."
-                )
+            source = flow.path.name, profile.flow_source[1]
             layers = layers if flow.layer.values in layers else [dict(flow.layer.values), *layers]
         check_text(text, self.host.settings.limits.message_bytes)
         if secret := [key for layer in layers for key in credentials(self.host, layer)]:
@@ -178,7 +176,7 @@ class Cluster:
         )
 
     async def _submit(self, tasks: list[Task], *, once: bool) -> list[str]:
-        read_flow, orders = lru_cache(_read_flow), {}
+        read_flow, orders = lru_cache(self._read_flow), {}
         for task in tasks:
             if task.session in orders:
                 raise SetupError(f"Two tasks name the session {task.session}. Give each a name of its own.")

@@ -196,9 +196,15 @@ def test_a_secret_setting_is_never_stored_with_a_task(fleet):
     for settings in ({"plugins": {"vault": {"token": "hunter2"}}}, {"base_url": "http://me:hunter2@127.0.0.1/v1"}):
         with pytest.raises(SetupError, match=r"(vault.token|base_url) may hold a credential"):
             cluster.submit("Go.", settings=settings)
-    flow = 'store = "postgresql://me:hunter2@127.0.0.1/db"\n[[agents]]\nname = "a"\ntools = ["list_files"]'
-    with pytest.raises(SetupError, match="holds a password"):
-        cluster.submit(flow=fleet.harness.write("flow.toml", flow))
+    for setting in (
+        'store = "postgresql://me:hunter2@127.0.0.1/db"',
+        'store = "postgresql://127.0.0.1/db?password=hunter2"',
+        'context.source = "postgresql://me:hunter2@127.0.0.1/db"',
+        'plugins.vault.token = "hunter2"',
+    ):
+        flow = fleet.harness.write("flow.toml", f'{setting}\n[[agents]]\nname = "a"\ntools = ["list_files"]')
+        with pytest.raises(SetupError, match=r"flow\.toml may hold a credential"):
+            cluster.submit(flow=flow)
     with pytest.raises(SetupError, match="tables and types"):
         cluster.submit("Go.", settings={"plugins": {"vault": "hunter2"}})
     assert not cluster.desk.sessions()

@@ -51,7 +51,9 @@ def _provided(plugins: Iterable[Plugin]) -> dict[str | None, dict[str, list[str]
 
 
 def _name(record: Any) -> str:
-    return str(record) if isinstance(record, Path | str) else getattr(record, "name", None) or record.__name__
+    if isinstance(record, Path | str):
+        return str(record)
+    return str(getattr(record, "name", None) or getattr(record, "__name__", type(record).__name__))
 
 
 def _in_words(provided: Any) -> str:

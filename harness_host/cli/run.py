@@ -71,7 +71,7 @@ def run(
     if flow:
         launch.read_flow(flow)
     if launch.flow:
-        stdin = stdin or (None if task else False)  # a flow's own task expects no input
+        stdin = stdin if task else bool(stdin)  # a flow's own task expects no input
         task = task or launch.flow.file.task or f"Run {launch.flow.path.name}"
         declared = launch.flow.file.context
         for key in context.keys() - declared.keys():

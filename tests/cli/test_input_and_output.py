@@ -36,6 +36,13 @@ def test_piped_text_and_attachments_join_the_task(harness):
     assert said.startswith("Review.\n\n+ Piped") and said.endswith("Attached")
 
 
+def test_no_stdin_holds_for_a_flow_with_a_task(harness):
+    flow = harness.write("flow.toml", '[[agents]]\nname = "a"\nkind = "react"')
+    server = harness.serve(["Fine."])
+    harness.cli("run", "Review.", "--flow", flow, "--no-stdin", *server.flags, stdin="Meant for the next command.")
+    assert "Review." in str(server.requests) and "next command" not in str(server.requests)
+
+
 @pytest.fixture
 def open_pipe(monkeypatch):
     """Stdin is a pipe whose writer keeps it open."""
@@ -90,7 +97,12 @@ def test_a_secret_setting_is_not_journaled_and_works_after_a_resume(harness, ins
 
 
 @pytest.mark.parametrize(
-    "setting", ['plugins.db.password = "plum-4471"', 'base_url = "http://ann:plum-4471@127.0.0.1/v1"']
+    "setting",
+    [
+        'plugins.db.password = "plum-4471"',
+        'base_url = "http://ann:plum-4471@127.0.0.1/v1"',
+        'instructions = "The data is at postgresql://ann:plum-4471@127.0.0.1/db"',
+    ],
 )
 def test_nor_is_a_flow_that_holds_a_secret(harness, install, tmp_path, setting):
     install("db", SECRET.replace("settings.password.get_secret_value() ==", '"" !='))

@@ -51,6 +51,25 @@ def test_the_commands_that_explain_a_fault_still_work(harness, install):
     assert doctor.returncode == 1 and "boom" in doctor.stdout
 
 
+def test_the_listing_shows_whatever_a_plugins_own_hook_returned(harness, install):
+    source = """
+        class Hooks:
+            @hookspec
+            def acme_rates(self): ...
+
+        @hookimpl
+        def harness_hookspecs(): return [Hooks]
+
+        @hookimpl
+        def acme_rates(): return [{"EUR": 1.1}]
+
+        @hookimpl
+        def harness_tools(host): return [tool(name="rates")(lambda rates=host.collect("acme_rates"): rates)]
+    """
+    install("acme", source)
+    assert "acme rates: dict" in (listed := harness.use("acme").cli("plugins")).stdout, listed.stderr
+
+
 def test_a_plugin_is_not_imported_for_help_or_when_disabled(harness, install):
     source = """
         import click

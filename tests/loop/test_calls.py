@@ -91,7 +91,11 @@ def test_the_class_form_takes_three_kinds_of_schema(harness, schema):
 
 @pytest.mark.parametrize(
     ("declared", "told"),
-    [({"effects": ["reed"]}, "Did you mean 'read'"), ({"effects": "read"}, "takes a list"), ({"name": "a b"}, "name")],
+    [
+        ({"effects": ["reed"]}, "Did you mean 'read'"),
+        *(({option: "read"}, f"`{option}` takes a list") for option in ("effects", "needs", "advanced", "incidental")),
+        ({"name": "a b"}, "name"),
+    ],
 )
 def test_a_misdeclared_tool_is_refused(declared, told):
     with pytest.raises(SetupError, match=told):

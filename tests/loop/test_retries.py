@@ -62,6 +62,13 @@ def test_an_unsafe_tool_is_retried_only_if_it_says_that_it_did_nothing(harness, 
     assert len(ledger.runs) == runs
 
 
+def test_an_exception_with_a_tables_headers_is_an_ordinary_failure(harness, ledger):
+    fault = ValueError("There is no column Total.")
+    fault.headers = ["Date", "Amount"]
+    run = harness.run([call("look"), "It failed."], tools=[ledger.reader("look", fault)])
+    run.assert_completed().assert_model_saw("no column Total")
+
+
 def test_a_payment_that_times_out_is_repeated_only_by_a_human_and_with_its_key(harness, tool_clock):
     keys, release = [], threading.Event()
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
+from typing import Any
 
 from harness_host.core.spec.errors import HarnessError, describe
 from harness_host.core.spec.records import record
@@ -48,8 +49,9 @@ class Failure:
             return error.failure
         response = getattr(error, "response", None)
         statuses = (getattr(source, name, None) for source in (error, response) for name in ("status_code", "status"))
-        headers = getattr(response, "headers", None) or getattr(error, "headers", None) or {}
-        wait = str(getattr(error, "retry_after", None) or headers.get("Retry-After", ""))
+        headers: Any = getattr(response, "headers", None) or getattr(error, "headers", None)
+        asked = headers.get("Retry-After") if hasattr(headers, "get") else None  # a table's headers are a list
+        wait = str(getattr(error, "retry_after", None) or asked)
         code = getattr(error, "code", None)
         return cls(
             provider=type(error).__module__.partition(".")[0],

@@ -166,8 +166,9 @@ def as_tool(given: Tool | Callable[..., Any]) -> Tool:
         raise SetupError(f"{given.name!r} cannot name a tool: use 1 to 64 letters, digits, '_' or '-'.")
     if not hasattr(given, "execute"):
         raise SetupError(f"Tool {given.name} has no `execute` method.")
-    if isinstance(given.effects, str):
-        raise SetupError(f"Tool {given.name}: `effects` takes a list, as in effects=[{given.effects!r}].")
+    for option in ("effects", "needs", "advanced", "incidental"):
+        if isinstance(value := getattr(given, option), str):
+            raise SetupError(f"Tool {given.name}: `{option}` takes a list, as in {option}=[{value!r}].")
     refuse_unknown(f"Tool {given.name} declares the unknown effect", given.declared_effects, EFFECTS)
     return given
 

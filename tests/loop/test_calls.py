@@ -1,5 +1,7 @@
 import asyncio
 import threading
+import time
+from contextlib import suppress
 from typing import Literal
 
 import pytest
@@ -129,6 +131,31 @@ def test_a_timeout_frees_the_run_from_a_tool_that_never_returns(harness):
     run = harness.run([call("stuck"), "It hangs."], tools=[stuck]).assert_completed()
     release.set()
     run.assert_model_saw("timed out after 0.05 s")
+
+
+def test_a_timeout_is_one_in_a_task_that_has_outlived_a_cancellation(harness):
+    @tool(effects=["read"], timeout=0.01)
+    async def stuck():
+        await asyncio.Event().wait()
+
+    async def main():
+        asyncio.current_task().cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+        return await harness.agent([call("stuck"), "It hangs."], tools=[stuck]).arun("Clean up.")
+
+    assert "timed out" in asyncio.run(main()).trace[0]["error"]
+
+
+def test_a_result_that_comes_with_the_timeout_is_kept(harness, tool_clock):
+    @tool(effects=["write"], timeout=0.01)
+    async def send():
+        time.sleep(0.02)  # so that the timer is due in the turn of the event loop in which this returns
+        await asyncio.sleep(0)
+        tool_clock.seconds += 1
+        return "sent"
+
+    assert harness.run([call("send"), "Done."], tools=[send]).result.trace[0]["data"] == "sent"
 
 
 def test_a_blocked_tool_does_not_stall_another_session(harness):

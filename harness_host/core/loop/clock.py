@@ -62,7 +62,9 @@ async def within_time(tool: Tool, arguments: dict[str, Any], seconds: float) -> 
 
 
 async def _result_of(work: asyncio.Future[Any], tool: Tool, clock: CallClock, seconds: float) -> Any:
-    loop = asyncio.get_running_loop()
+    loop, run = asyncio.get_running_loop(), asyncio.current_task()
+    assert run
+    outlived = run.cancelling()  # the caller may have caught a cancellation and gone on
     waiting = asyncio.shield(work) if isinstance(work, asyncio.Task) else work  # a task may resist being cancelled
     timer: asyncio.TimerHandle
 
@@ -70,17 +72,17 @@ async def _result_of(work: asyncio.Future[Any], tool: Tool, clock: CallClock, se
         nonlocal timer
         if (left := seconds - clock.seconds) > 0:  # the clock stands still while a human is asked
             timer = loop.call_later(min(max(left, 0.01), 3600), give_up_if_due)
-        else:
+        elif not work.done():
             waiting.cancel()
 
     timer = loop.call_later(min(seconds - clock.seconds, 3600), give_up_if_due)
     try:
         return await waiting
     except asyncio.CancelledError:
-        if (run := asyncio.current_task()) and run.cancelling():
-            raise
-        if clock.seconds >= seconds:
+        if clock.seconds >= seconds and run.cancelling() == outlived:
             raise ToolTimeout(f"{tool.name} timed out after {seconds:g} s.") from None
+        if run.cancelling():
+            raise
         raise RuntimeError(f"{tool.name} was cancelled.") from None  # by the tool itself
     finally:
         timer.cancel()

@@ -124,7 +124,7 @@ class _Merged:
     def __init__(self, trees: Sequence[Tree]) -> None:
         self._trees, self._parts, self.latest = trees, list[object](), Snapshot(())
         self.looks = self.last_fresh_look = 0
-        self.sort_trees()
+        self._missing, self._present = set[str](), list[Tree]()
 
     def sort_trees(self) -> None:
         """Most places never exist, and one look at a missing folder serves for all the places below it."""
@@ -133,6 +133,8 @@ class _Merged:
         self._present = [tree for tree, folder in missing.items() if not folder]
 
     def may_be_stale(self) -> bool:
+        if self._parts != [tree.found for tree in self._trees]:  # others scan these trees too
+            self.sort_trees()
         return any(os.access(each, os.F_OK) for each in self._missing) or any(tree.stale for tree in self._present)
 
     def snapshot(self) -> Snapshot:

@@ -106,6 +106,16 @@ def test_the_folder_may_be_made_later_made_again_or_swapped(tmp_path, expect):
         expect(live, {})
 
 
+def test_a_folder_that_came_and_went_between_two_looks_leaves_no_skill(tmp_path, own_watcher):
+    place = Place(tmp_path / "skills")
+    with Catalog([place]) as live, Catalog([place, Place(tmp_path / "more")]) as other:
+        assert not asyncio.run(live.acurrent()).skills
+        put(place.path / "tea")
+        assert other.current().skills
+        shutil.rmtree(place.path)
+        assert not asyncio.run(live.acurrent()).skills
+
+
 def test_a_half_written_save_keeps_the_last_good_version(tmp_path, expect):
     put(tmp_path / "tea")
     with Catalog([Place(tmp_path)]) as live:

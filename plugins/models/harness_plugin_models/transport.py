@@ -24,7 +24,7 @@ _PIECE_BYTES = 1 << 17  # below this, another write costs more than it saves
 _LARGEST_PIECE = 2 * _PIECE_BYTES
 _LOOKUP_SECONDS = 10
 _TRAILER_SECONDS = 0.2
-_LEFT_OUT = (b"content-length", b"connection")  # of the headers that are kept; keep-alive is the default
+_LEFT_OUT = ((b"Content-Length", b"0"), (b"Connection", b"keep-alive"))  # of httpx2's; the second is the default
 _EVENT_STREAM = httpx2.Headers({"content-type": "text/event-stream"})
 _FRAMING = 8  # a stream spends many bytes around each token, so it may be this much longer than the reply's limit
 
@@ -113,7 +113,7 @@ class Transport:
             return request
         if not (last := self._last_headers) or last[0] != credential:
             built = self._build(client, "POST", self._url, None, credential).headers.raw
-            last = self._last_headers = credential, [each for each in built if each[0].lower() not in _LEFT_OUT]
+            last = self._last_headers = credential, [each for each in built if each not in _LEFT_OUT]
         headers = [*last[1], (b"content-length", b"%d" % body.size)]
         return httpx2.Request("POST", self._url, headers=headers, stream=body, extensions=self._extensions)
 

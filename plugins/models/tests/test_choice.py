@@ -103,14 +103,16 @@ def test_a_provider_of_the_users_own_gets_only_its_own_key(wire, monkeypatch, li
     for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(variable, KEY)
     service = wire.serve(*[wire.says(like or "chat", "Hi.")] * 2)
-    own = {"like": like, "base_url": service.url, "headers": {"X-Team": "a"}, "extra_body": {"min_p": 0.1}}
+    headers = {"X-Team": "a", "Connection": "close"}
+    own = {"like": like, "base_url": service.url, "headers": headers, "extra_body": {"min_p": 0.1}}
 
     for keyed in ({}, {"api_key": "mine"}):
         assert wire.agent("mine", service, {"providers": {"mine": own | keyed}}).run("Hi.").success
 
     assert [request.headers["Authorization"] for request in service.requests] == [None, "Bearer mine"]
     assert KEY not in str(service.requests[0].headers)
-    assert service.requests[0].headers["X-Team"] == "a" and service.bodies[0]["min_p"] == 0.1
+    assert {name: service.requests[0].headers[name] for name in headers} == headers
+    assert service.bodies[0]["min_p"] == 0.1
 
 
 def test_a_key_that_a_service_quotes_reaches_no_journal_or_message(wire, provider):

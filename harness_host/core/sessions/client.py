@@ -46,9 +46,10 @@ class SessionClient:
 
     async def asessions(self, limit: int | None = None) -> list[SessionInfo]:
         """Newest first. One whose process died while it ran is `interrupted`."""
-        return [
-            replace(row, status=await self._status(row.session, row.status)) for row in await self.store.sessions(limit)
-        ]
+        rows = await self.store.sessions(limit)
+        if ownerless := {row for row in rows if row.status == "running" and not await self.store.owner(row.session)}:
+            rows = await self.store.sessions(limit)  # one of them may have just ended
+        return [replace(row, status="interrupted") if row in ownerless else row for row in rows]
 
     async def aevents(self, session: str) -> list[Event]:
         """All of a session's events."""
@@ -58,12 +59,14 @@ class SessionClient:
 
     async def aresult(self, session: str) -> OrchestrationResult:
         """The session's latest turn, as it stands."""
-        state = ReplayedState.replay(await self.aevents(session))
-        state.status = await self._status(session, state.status)
+        state = ReplayedState.replay(seen := await self.aevents(session))
+        while state.status == "running" and not await self.store.owner(session):
+            seen = await self.store.read(session, seen[-1].seq)  # it may have just ended
+            for event in seen:
+                state.apply(event)
+            if not seen:
+                state.status = "interrupted"
         return OrchestrationResult.of(state)
-
-    async def _status(self, session: str, stored: str) -> str:
-        return "interrupted" if stored == "running" and not await self.store.owner(session) else stored
 
     async def follow(self, session: str, *, after: int = 0, forever: bool = False) -> AsyncIterator[Event]:
         """The session's events with a `seq` above `after`, and its children's, as they are stored.

@@ -29,7 +29,7 @@ class Bundle(NamedTuple):
     root: Path  # with links resolved
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Skill:
     """Instructions in a Markdown file: a `SKILL.md`, a slash command or an agent, as `kind` says."""
 

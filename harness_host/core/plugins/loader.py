@@ -35,7 +35,7 @@ class Manager(pluggy.PluginManager):
         return super().parse_hookimpl_opts(plugin, name)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Plugin:
     """One installed plugin: whether it loaded, its settings, and what its hooks returned."""
 

@@ -154,7 +154,7 @@ class ModelRequest:
     output_schema: dict[str, Any] | None = None  # JSON Schema of the final answer, for services that can enforce it
 
 
-@record()
+@record(frozen=True, slots=True)
 class ModelReply:
     """What a model call returns. `stop` says how the reply ended.
 

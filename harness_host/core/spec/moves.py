@@ -15,7 +15,7 @@ class Answer:
     data: Any
 
 
-@record()
+@record(frozen=True)
 class PlannedCall:
     """Run this call. It is not part of the model's history."""
 

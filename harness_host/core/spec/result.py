@@ -26,7 +26,7 @@ _KEYS = (
 )
 
 
-@record()
+@record(frozen=True)
 class OrchestrationResult(Generic[Output]):
     """How one turn went. `answer`, `data` and `output` are set only if it completed."""
 

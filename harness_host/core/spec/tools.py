@@ -41,7 +41,7 @@ class Action:
         return cls(**{name: data[name] for name in cls.__dataclass_fields__ if name in data})
 
 
-@record()
+@record(frozen=True)
 class ToolResult:
     """A tool may return one of these, or just its data."""
 

@@ -59,7 +59,7 @@ class FileStore(Protocol):
         """The files at or below `path`, in a stable order, without those that the store ignores."""
 
 
-@record()
+@record(frozen=True)
 class CommandResult:
     """How a command ended, and what it printed."""
 

@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from harness_host.agents.harness import HarnessAgent
-from harness_host.agents.lazy_model import LazyModel
 from harness_host.agents.react import PlanAgent, ReActAgent
 from harness_host.agents.steps import Step
 from harness_host.core.journal.history import SessionHistory
@@ -107,6 +106,7 @@ from harness_host.core.util.threads import in_thread
 from harness_host.core.verifier import RuleEngine, Verifier
 
 if TYPE_CHECKING:
+    from harness_host.agents.lazy_model import LazyModel
     from harness_host.agents.orchestrator import Orchestrator
     from harness_host.agents.pipeline import Agent
     from harness_host.agents.planning import PlanStep
@@ -119,6 +119,7 @@ else:
     _ON_FIRST_USE = {  # an embedded agent starts without these
         "Agent": "agents.pipeline",
         "HITLManager": "stores.urls",
+        "LazyModel": "agents.lazy_model",
         "Orchestrator": "agents.orchestrator",
         "PlanStep": "agents.planning",
         "Profile": "agents.profile",

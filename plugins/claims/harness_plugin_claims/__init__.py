@@ -10,7 +10,6 @@ from harness_plugin_claims.endings import WorkFinished
 from harness_plugin_claims.evidence import Evidence
 from harness_plugin_claims.giving_up import Admissions, give_up
 from harness_plugin_claims.insisting import Insistence
-from harness_plugin_claims.review import Review
 
 
 class Settings(Options):
@@ -29,8 +28,11 @@ def harness_tools() -> list[Tool]:
 
 @hookimpl
 def harness_verifier_rules(settings: Settings) -> list[Rule]:
-    review = [Review(settings.review_model, settings.review_steps, settings.review_seconds)] if settings.review else []
-    return [ClaimsHold(), WorkFinished(), *review]
+    if not settings.review:
+        return [ClaimsHold(), WorkFinished()]
+    from harness_plugin_claims.review import Review
+
+    return [ClaimsHold(), WorkFinished(), Review(settings.review_model, settings.review_steps, settings.review_seconds)]
 
 
 @hookimpl

@@ -16,9 +16,7 @@ from harness_host import (
     Options,
     Session,
 )
-from harness_plugin_compaction.cuts import cleared, split, squeezed
 from harness_plugin_compaction.meter import Meter, text_units, total, units
-from harness_plugin_compaction.summary import summarise
 
 _OVERFLOW_RETRIES = 4
 _LEAST_ROOM = 400  # units
@@ -74,6 +72,8 @@ class Compactor(Middleware):
 
     async def compact(self, session: Session, trigger: str, focus: str = "") -> bool:
         """Shrink the history, and say whether there was anything to gain. A manual compaction always summarises."""
+        from harness_plugin_compaction.cuts import cleared, split, squeezed
+
         meter, manual, pageable = Meter.of(session), trigger == "manual", "read_result" in session.tools
         task, history = meter.task, session.state.history
         fixed = _fixed_units(session, meter)
@@ -133,6 +133,8 @@ class Compactor(Middleware):
         self, session: Session, meter: Meter, old: list[Message], share: float, focus: str
     ) -> list[Message]:
         """The task, as many of the messages sent since as fit, and a summary of everything."""
+        from harness_plugin_compaction.summary import summarise
+
         size = int(min(share * 0.7, _LONGEST_SUMMARY))
         start = next((index for index, each in enumerate(old) if each is meter.task), len(old))
         kept, left = {id(meter.task)}, share - size

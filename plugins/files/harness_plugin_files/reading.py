@@ -4,7 +4,7 @@ import io
 from typing import Any, BinaryIO
 
 from harness_host import Action, Session, ToolError, ToolResult, in_thread, tool
-from harness_plugin_files import formats, seen
+from harness_plugin_files import seen
 from harness_plugin_files.access import (
     Number,
     explained,
@@ -17,7 +17,6 @@ from harness_plugin_files.access import (
     store_of,
     touching,
 )
-from harness_plugin_files.paging import page_of
 
 _NOT_UTF8 = "The file is not UTF-8: each \ufffd stands for bytes that could not be read. Convert it to see them."
 
@@ -56,6 +55,9 @@ async def read_file(
 
 
 def _shown(session: Session, path: str, file: BinaryIO, first: int, limit: int | None, column: int) -> ToolResult:
+    from harness_plugin_files import formats
+    from harness_plugin_files.paging import page_of
+
     store, start, notes = store_of(session), file.read(8000), []
     if image := formats.IMAGE.match(start):
         return formats.image(path, store.read(path), str(image.lastgroup))

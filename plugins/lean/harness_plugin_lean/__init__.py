@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from harness_host import Key, Middleware, ModelReply, ModelRequest, Session, hookimpl
 from harness_plugin_lean.labels import LabelledHistory
-from harness_plugin_lean.replies import with_cut_texts_refused, with_only_leading_reads
 
 _HISTORY = Key[LabelledHistory]("lean.history")
 
@@ -20,6 +19,8 @@ class Lean(Middleware):
     ) -> ModelReply:
         if not (session.lean and request.purpose == "step" and request.tools):
             return await call_next(request)
+        from harness_plugin_lean.replies import with_cut_texts_refused, with_only_leading_reads
+
         reply = await call_next(_for_an_open_model(session, request) if request.model.parameters else request)
         if request.options.tool_choice == "required":
             reply = with_cut_texts_refused(reply)

@@ -5,7 +5,6 @@ from importlib import import_module
 
 from harness_host import Host, Middleware, Model, ModelProvider, Session, SetupError, hookimpl, suggest
 from harness_plugin_models.endpoint import find_key, new_preset, resolve
-from harness_plugin_models.fallback import Fallback
 from harness_plugin_models.options import OptionsCheck
 from harness_plugin_models.presets import PRESETS, Preset
 from harness_plugin_models.settings import ProviderSettings, Settings
@@ -68,6 +67,9 @@ def harness_models(settings: Settings, host: Host) -> list[ModelProvider]:
 
 @hookimpl
 def harness_middleware(settings: Settings, host: Host) -> list[Middleware]:
-    fallback = [Fallback(settings.fallback, host)] if settings.fallback else []
-    search = [SearchCheck()] if settings.web_search else []
-    return [OptionsCheck(), *fallback, *search]
+    middleware: list[Middleware] = [OptionsCheck()]
+    if settings.fallback:
+        from harness_plugin_models.fallback import Fallback
+
+        middleware.append(Fallback(settings.fallback, host))
+    return [*middleware, SearchCheck()] if settings.web_search else middleware

@@ -8,7 +8,6 @@ from harness_host import Action, Check, CommandResult, Fail, OutcomeUnknown, Rul
 from harness_plugin_shell.executor import LocalExecutor
 from harness_plugin_shell.jobs import add_job, check_room
 from harness_plugin_shell.provider import start_probe
-from harness_plugin_shell.refusals import explanation
 from harness_plugin_shell.settings import Settings
 
 _COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
@@ -74,6 +73,8 @@ class Shell(Tool):
         network: bool | None = None,
         background: bool | None = None,
     ) -> ToolResult:
+        from harness_plugin_shell.refusals import explanation
+
         executor, network, notes, facts = session.executor, bool(network), [], dict[str, Any]()
         assert executor
         start_probe(session)

@@ -23,7 +23,6 @@ from harness_host import (
 )
 from harness_host.skills import CATALOG, Catalog, Skill, Skipped, Snapshot
 from harness_plugin_skills import loading, wording
-from harness_plugin_skills.resources import file_list, read_resource
 from harness_plugin_skills.settings import Settings, places
 
 log = logging.getLogger("harness_host")
@@ -80,6 +79,8 @@ class LoadSkill(Tool):
                 return f"Load one by its name:\n{matches}" if found else "No skill matches. Try other words."
             near = f"These are close:\n{matches}" if found else shorten(suggest(name, skills), 1000)
             raise ToolError(f"There is no skill {name!r}. {near}" if name else "Give a skill's name, or a query.")
+        from harness_plugin_skills.resources import file_list, read_resource
+
         if path:
             return page_of(await in_thread(read_resource, skill, path, session), offset or 0, room)
         files = await in_thread(file_list, skill) if skill.kind == "skill" else ""

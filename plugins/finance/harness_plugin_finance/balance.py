@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from itertools import combinations
 
 from harness_plugin_finance import labels
 from harness_plugin_finance.sums import Gap, Sum, check_sums, summable_columns
@@ -25,7 +26,10 @@ _ROLES = {
     ),
     "net": r"(?:total )?net assets",
     # What may stand between liabilities and equity.
-    "between": r".*(?:non ?controlling|minority|redeemable|mezzanine|temporary equity|preferred|少[数數]股[东東]).*",
+    "between": (
+        r".*(?:non ?controlling|minority|redeemable|redemption|mezzanine|temporary equity|preferred"
+        r"|少[数數]股[东東]).*"
+    ),
 }
 ASSETS = re.compile(
     r"total\W+assets|assets\W+total|summe aktiva|[资資] ?[产產] ?[总總合]|[总總][资資][产產]", re.IGNORECASE
@@ -42,17 +46,19 @@ def check_all(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
 def check_balance(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
     """Other tables, such as those of segments, have total assets too. They count only if no sheet balances."""
     sheets = [(table, rows, list(_equations(table, rows))) for table, rows in _balance_sheets(tables)]
-    if any(each.holds for _, _, found in sheets for each in found):
-        evident = (found for _, rows, found in sheets if "both" in rows or any(x.holds or x.is_slip for x in found))
-        return [each for found in evident for each in found], []
-    gaps = []
+    one_balances = any(each.holds for _, _, found in sheets for each in found)
+    sums, gaps = [], []
     for table, rows, found in sheets:
-        if not found and "assets" in rows:
+        is_evident = "both" in rows or any(each.holds or each.is_slip for each in found)
+        if found and (is_evident or not one_balances):
+            sums += found
+        elif found or ("assets" in rows and not one_balances):
             lacking = " or ".join(f"total {role}" for role in ("liabilities", "equity") if role not in rows)
             reason = f"there is no row for {lacking}" if lacking else "the table may leave out other owners' interests"
+            reason = "they differ, but this may be only part of a balance sheet" if found else reason
             message = f"Assets could not be set against liabilities plus equity: {reason}."
             gaps.append(Gap(table.places[rows["assets"][0]], message))
-    return [each for _, _, found in sheets for each in found], gaps
+    return sums, gaps
 
 
 def _balance_sheets(tables: Sequence[Table]) -> Iterator[tuple[Table, dict[str, list[int]]]]:
@@ -74,16 +80,11 @@ def _balance_sheets(tables: Sequence[Table]) -> Iterator[tuple[Table, dict[str, 
 def _joined(one: Table, other: Table) -> Table:
     left, right = ([0, *summable_columns(table)] for table in (one, other))
     names = [[table.columns[at] for at in kept[1:]] for table, kept in ((one, left), (other, right))]
-    if names[0] != names[1] and not (
-        len(left) == len(right) and sorted(names[0]) != sorted(names[1]) and _unnamed(names[1])
-    ):
+    is_unnamed = all(re.fullmatch("[A-Z]{1,2}", name) for name in names[1])
+    if names[0] != names[1] and not (is_unnamed and len(left) == len(right)):
         return one
     rows = [[row[at] for at in kept] for table, kept in ((one, left), (other, right)) for row in table.rows]
     return Table([one.columns[at] for at in left], rows, one.places + other.places)
-
-
-def _unnamed(names: list[str]) -> bool:
-    return all(re.fullmatch("[A-Z]{1,2}", name) for name in names)
 
 
 def _roles(table: Table) -> dict[str, list[int]]:
@@ -91,7 +92,9 @@ def _roles(table: Table) -> dict[str, list[int]]:
     for row in dict.fromkeys(row for row, _, _ in table.amounts()):
         key = labels.key(table.label(row)[:200])
         key = key if key.isascii() else key.replace(" ", "")
-        if role := next((role for role, pattern in _PATTERNS.items() if pattern.fullmatch(key)), None):
+        role = next((role for role, pattern in _PATTERNS.items() if pattern.fullmatch(key)), None)
+        # The key drops the "%" of "Equity %". Preferred stock may name its par value.
+        if role and (role == "between" or not labels.is_ratio(table.label(row))):
             rows.setdefault(role, []).append(row)
     return rows
 
@@ -99,26 +102,35 @@ def _roles(table: Table) -> dict[str, list[int]]:
 def _equations(table: Table, rows: dict[str, list[int]]) -> Iterator[Sum]:
     def equation(total: int, parts: list[tuple[int, int]], relation: str) -> list[Sum]:
         cited = (total, *(row for row, _ in parts[:2]))
-        filled = [c for c in summable_columns(table) if all(isinstance(table.rows[r][c], Decimal) for r in cited)]
+        filled = [c for c in columns if all(isinstance(table.rows[r][c], Decimal) for r in cited)]
         return [Sum(table, (total, c), [((row, c), sign) for row, sign in parts], relation) for c in filled]
+
+    def sign_of(row: int) -> int:
+        """Some statements print liabilities, or all credits, in brackets."""
+        return -1 if all(cell <= 0 for cell in table.rows[row] if isinstance(cell, Decimal)) else 1
 
     if "assets" not in rows:
         return
     assets = rows["assets"][0]
+    # A change may be a percentage without its sign.
+    columns = [at for at in summable_columns(table) if not labels.CHANGE.search(table.columns[at])]
     if "both" in rows:
-        both = equation(assets, [(rows["both"][-1], 1)], "liabilities and equity")
+        both = equation(assets, [(rows["both"][-1], sign_of(rows["both"][-1]))], "liabilities and equity")
         yield from both
         if not all(each.holds for each in both):
             return
     if "liabilities" not in rows or not (equities := rows.get("equity", []) or rows.get("net", [])):
         return
     debts = rows["liabilities"][-1]
-    # Some statements print liabilities in brackets.
-    sign = -1 if all(cell <= 0 for cell in table.rows[debts] if isinstance(cell, Decimal)) else 1
+    if "net" in rows and equities[-1] < assets < debts:  # a fund's "Equity" is one of its assets
+        equities = rows["net"]
     between = [row for row in rows.get("between", []) if row > min(debts, equities[0])][:4]
-    extras = [[row for bit, row in enumerate(between) if mask >> bit & 1] for mask in range(2 ** len(between))]
+    extras = [extra for count in range(len(between) + 1) for extra in combinations(between, count)]
     options = [
-        equation(assets, [(debts, sign), (equity, 1), *((row, 1) for row in extra)], "liabilities plus equity")
+        equation(
+            assets, [(debts, sign_of(debts)), *((row, sign) for row in (equity, *extra))], "liabilities plus equity"
+        )
+        for sign in {1, sign_of(debts)}
         for equity in reversed(equities[-3:])
         for extra in extras
     ]

@@ -7,6 +7,7 @@ from itertools import combinations, islice, product
 
 from harness_plugin_finance import labels
 
+SEARCHED_ROWS = 300  # a longer table is a ledger, not a statement
 _REACH = 40  # rows; a longer sum has to start where a section does
 
 
@@ -21,7 +22,7 @@ class Line:
     heading: str | None = None  # of the section that this row opens
     measure: str = "amount"  # see `labels.measure`
     made_of: "Candidate | None" = None  # set once it is found to be a total
-    implied: Collection[int] = ()
+    implied: Collection[int] = ()  # the columns in which this total is blank
 
     @property
     def is_sum(self) -> bool:
@@ -61,11 +62,16 @@ class Candidate:
     def vectors(self) -> list[tuple[int, ...]]:
         return [line.negated if line in self.minus else line.values for line in self.lines]
 
-    def printed(self, at: int, sign: int = 1) -> Iterator[tuple[Line, int]]:
+    def printed(self, at: int) -> Iterator[tuple[Line, int]]:
         """The lines whose cells make the sum in one column, each with its sign."""
-        for line in self.lines:
-            own = -sign if line in self.minus else sign
-            yield from line.made_of.printed(at, own) if line.made_of and at in line.implied else [(line, own)]
+        pending = [(self, 1)]
+        for parts, sign in pending:
+            for line in parts.lines:
+                own = -sign if line in parts.minus else sign
+                if line.made_of and at in line.implied:
+                    pending.append((line.made_of, own))
+                else:
+                    yield line, own
 
 
 class Exhausted(Exception):
@@ -138,7 +144,7 @@ def _boundaries(lines: Sequence[Line]) -> list[int]:
         if is_total or at == 0 or lines[at].heading is not None:
             found.append(at)
         if len(found) >= 8:
-            return found + [0] * (0 not in found and len(lines) <= 300)
+            return [*found, 0] if 0 not in found and len(lines) <= SEARCHED_ROWS else found
     return found
 
 

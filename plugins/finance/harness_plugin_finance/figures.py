@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from typing import Literal
 
@@ -84,6 +84,12 @@ def decimal_mark(cells: Iterable[str]) -> Mark | None:
 
 def places(amount: Decimal) -> int:
     return -int(amount.as_tuple().exponent)
+
+
+def decimals_compared(amounts: Collection[Decimal]) -> int:
+    """Past cents, a seventh decimal or a fifteenth digit is the noise of floating point."""
+    room = 13 - max((amount.adjusted() for amount in amounts), default=0)
+    return min(max(map(places, amounts), default=0), max(room, 2), 6)
 
 
 def shown(amount: Decimal) -> str:

@@ -33,6 +33,7 @@ SHARES = _words(r"\bshares\b|\bnumber of\b|股[数數]|[数數]量|人[数數]")
 REFERENCE = _words(
     r"(?:^|\b)(?:notes?|ref\.?|reference|page|line|code|id|no\.?|anhang)$|^(?:#|year|account)$|附[注註]|注释|行次|序号|编[号码]"
 )
+CHANGE = _words(r"(?<!effect of )\bchange|\bvs|versus|compared")  # the effect of a change is an amount
 MONTH = (
     r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
     r"|nov(?:ember)?|dec(?:ember)?"
@@ -40,8 +41,11 @@ MONTH = (
 PERIOD = _words(
     rf"\b(?:years?|fiscal|fy|ended|ending|as (?:of|at)|{MONTH})\b|[$€£¥]|million|thousand|[年月日]|期[初末]|[本上]期"
 )
-# Words that do not describe the row's figures, as in "In millions, except per share" and "Stock, $0.01 par value".
-_REMARK = _words(r"\b(?:except|effect of)\b.*|\([^()]*填列\)|\$ ?[\d.]+ (?:par|per)\b.*|汇率变动")
+# Words that do not describe the row's figures: "In millions, except per share", "Stock, $0.01 par value", "VAT 20%".
+_REMARK = _words(
+    r"\b(?:except|effect of)\b.*|\([^()]*填列\)|\$ ?[\d.]+ (?:par|per)\b.*|汇率变动"
+    r"|\b\d\d?(?:[.,]\d+)?%(?! o[fr]\b)"
+)
 NOT_GIVEN = _words(r"#?n[./]? ?[am]\.?|tb[acd]|unknown|none|null|nan|not \w+|\W+|不适用")
 
 

@@ -152,7 +152,11 @@ def _table(top: list[_Parsed], body: list[_Parsed], columns: list[int]) -> Table
     counts = {name: [names[at] for at in kept].count(name) for name in {names[at] for at in kept}}
     table = Table([_named(names[at], counts[names[at]], columns[at]) if at else names[0] for at in kept])
     table.title = "\n".join(title)
-    for row in body:
+    for index, row in enumerate(body):
+        # A section may repeat the years, as "Liabilities, 2025, 2024" does. One amount may equal a year by chance.
+        is_section = len(figures) > 1 or (index > 0 and labels.names_total(body[index - 1].texts[0]))
+        if is_section and figures and end and all(row.texts[at] == top[end - 1].texts[at] != "" for at in figures):
+            row.values = [None] * len(columns)
         # Spreadsheets indent a label by moving it to another column.
         label = row.texts[0] or next((row.texts[at] for at in kept[1:2] if row.is_word(at)), None)
         table.rows.append([label, *(row.values[at] for at in kept[1:])])

@@ -1,7 +1,7 @@
 """From the bytes of a file to its tables."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -86,10 +86,14 @@ def _too_many_cells(settings: Settings) -> Refused:
     return Refused(f"it has over {settings.max_cells:,} cells (max_cells). Save the statement by itself.")
 
 
-def _assumed_mark(texts: Iterable[str], delimiter: str | None, notes: list[str]) -> Mark:
+def _assumed_mark(texts: Sequence[str], delimiter: str | None, notes: list[str]) -> Mark:
     """No figure settles it. Excel separates with semicolons where a point groups thousands."""
+    if delimiter == ",":
+        return "."
+    if fraction := next((match for each in texts if (match := re.fullmatch(r"\W*0([.,])\d{3}\W*", each))), None):
+        return "," if fraction[1] == "," else "."  # 0,125 groups no thousands
     dotted = next((each for each in texts if re.fullmatch(r"[^\w.]*[1-9]\d{0,2}\.\d{3}[^\w.]*", each)), None)
-    if not dotted or delimiter == ",":
+    if not dotted:
         return "."
     meaning = "groups thousands" if delimiter == ";" else "is a decimal mark"
     notes.append(

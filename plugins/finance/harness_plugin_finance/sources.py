@@ -11,6 +11,7 @@ from harness_host import Session, events
 
 READ = "finance.read"
 DISCREPANCY = "finance.discrepancy"  # kept by the root session, so that it binds every agent of the run
+NO_FILE = "none"  # the digest of a table that a tool returned without reading a file
 _KEPT = 50  # for one file
 
 Record = dict[str, Any]
@@ -25,6 +26,8 @@ def remember(session: Session, path: str, sums: Sequence[pack.sums.Sum], digest:
             table = total.table
             record: Record = {"path": path, "digest": digest, "finder": session.id, "place": place, "message": message}
             record |= {"label": table.label(total.at[0]), "stated": str(total.stated), "computed": str(total.computed)}
+            record["difference"] = str(pack.verdicts.difference(total))
+            record["unreadable"] = next((total.cells[position] for position in total.unreadable), None)
             record["cells"] = [[table.label(r), table.columns[c], str(total.amount((r, c)))] for r, c in total.cells]
             session.root.append(DISCREPANCY, record)
 

@@ -4,20 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from math import ceil
+from random import Random
 
 from harness_plugin_finance import labels
-from harness_plugin_finance.candidates import Candidate, Effort, Exhausted, Line
+from harness_plugin_finance.candidates import SEARCHED_ROWS, Candidate, Effort, Exhausted, Line
 from harness_plugin_finance.doubts import doubt
 from harness_plugin_finance.evidence import Column, is_slip, tolerance, weigh
-from harness_plugin_finance.figures import Cell, is_garbled, is_percentage, is_unreadable, places
+from harness_plugin_finance.figures import Cell, decimals_compared, is_garbled, is_percentage, is_unreadable, places
 from harness_plugin_finance.learning import Structure, learn
 from harness_plugin_finance.table import Table
 
 Position = tuple[int, int]  # row and column
 
 _DATED = "<year>"
-_FINEST = 6  # decimals; what lies beyond is the noise of floating point
-_SEARCHED_ROWS = 300  # a longer table is a ledger, not a statement
 _STEPS = 20_000_000  # for each 100 tables: a few seconds. A full balance sheet takes under 1% of them
 
 
@@ -47,7 +47,7 @@ class Sum:
     @property
     def unit(self) -> Decimal:
         amounts = filter(None, map(self.amount, (self.at, *(position for position, _ in self.parts))))
-        return Decimal(1).scaleb(-min(max(map(places, amounts), default=0), _FINEST))
+        return Decimal(1).scaleb(-decimals_compared(list(amounts)))
 
     @property
     def slack(self) -> Decimal:
@@ -104,15 +104,20 @@ def check_sums(tables: Sequence[Table]) -> tuple[list[Sum], list[Gap]]:
 def _check_table(table: Table, effort: Effort) -> tuple[list[Sum], list[Gap]]:
     columns = summable_columns(table)
     lines = _lines(table, columns)
-    structures = learn(lines, len(lines) <= _SEARCHED_ROWS, effort)
+    structures = learn(lines, len(lines) <= SEARCHED_ROWS, effort)
     proven = {test.at for each in structures for test in each.columns if test.agrees and test.worth > 4}
     tried = [each for found in structures for each in _down(table, columns, lines, found, proven)]
     down = [total for total, reason in tried if not reason]
-    # Each row is weighed against the others, so a ledger is taken in even parts.
-    count = -(-len(lines) // _SEARCHED_ROWS)
-    tried += (each for start in range(count) for each in _across(table, columns, lines[start::count], effort))
+    tried += (each for sample in _samples(lines) for each in _across(table, columns, sample, effort))
     across = [total for total, reason in tried if not reason and total.is_across]
+    across.sort(key=lambda total: (total.at[1], total.at[0]))
     return [*_without_echoes(down), *across], list(_gaps(table, columns, lines, tried))
+
+
+def _samples(lines: list[Line]) -> Iterator[list[Line]]:
+    """Each row is weighed against the others, so a ledger is split. It is shuffled, so that no part is all faults."""
+    count, shuffled = ceil(len(lines) / SEARCHED_ROWS), Random(0).sample(lines, len(lines))
+    return (sorted(shuffled[start::count], key=lambda line: line.index) for start in range(count))
 
 
 def summable_columns(table: Table) -> list[int]:
@@ -121,8 +126,8 @@ def summable_columns(table: Table) -> list[int]:
 
 
 def _lines(table: Table, columns: list[int]) -> list[Line]:
-    scale = min(max((places(amount) for _, _, amount in table.amounts()), default=0), _FINEST)
-    scale, lines, heading, is_share = max(scale, 0), [], None, False
+    scale = max(decimals_compared([amount for _, _, amount in table.amounts()]), 0)
+    lines, heading, is_share = [], None, False
     for index, row in enumerate(table.rows):
         label, cells = table.label(index), [cell if isinstance(cell := row[at], Decimal) else None for at in columns]
         if not any(cells) and any(is_percentage(row[at]) for at in columns):
@@ -147,6 +152,8 @@ def _down(table: Table, columns: list[int], lines: list[Line], found: Structure,
     tests = {test.at: test for test in found.columns}
     agreeing = {_kind(table.columns[columns[test.at]]) for test in found.columns if test.agrees}
     for at, column in enumerate(columns):
+        if table.rows[found.total.index][column] is None:
+            continue
         parts = sorted(((line.index, column), sign) for line, sign in found.parts.printed(at))
         total, test = Sum(table, (found.total.index, column), parts, left_out=found.parts.left_out), tests.get(at)
         kind, (stated, *cells) = _kind(table.columns[column]), total.cells.values()
@@ -165,7 +172,7 @@ def _down(table: Table, columns: list[int], lines: list[Line], found: Structure,
         elif test.agrees or total.holds:
             yield total, None
         else:
-            near = lines if len(lines) <= _SEARCHED_ROWS else found.parts.lines
+            near = lines if len(lines) <= SEARCHED_ROWS else found.parts.lines
             yield total, _unlike(total, test, is_summed) or _cut(total, found) or doubt(found, test, near)
 
 
@@ -174,6 +181,8 @@ def _unlike(total: Sum, test: Column, is_summed: bool) -> str | None:
     amounts = [amount for position, _ in total.parts if (amount := total.amount(position))]
     if not amounts or any(isinstance(cell, str) for cell in total.cells.values()):
         return "its parts are not all amounts"
+    if f"{total.stated - total.computed}" == total.table.columns[total.at[1]]:
+        return "the heading of its column may be one of its parts"
     if not is_summed and not test.is_slip and 2 * abs(total.stated - total.computed) > abs(total.stated):
         return "its rows may be an extract"
     is_among = min(amounts) <= total.stated <= max(amounts) and not is_summed
@@ -193,7 +202,7 @@ def _cut(total: Sum, found: Structure) -> str | None:
 
 def _kind(heading: str) -> str:
     """What is left of a heading without its date: columns of one kind are all sums, or none is."""
-    is_dated = re.search(r"(?:19|20)\d\d\W*$", heading) and not re.search(r"(?i)change|\bvs|versus|compared", heading)
+    is_dated = re.search(r"(?:19|20)\d\d\W*$", heading) and not labels.CHANGE.search(heading)
     return _DATED if is_dated else labels.key(labels.PERIOD.sub("", heading))
 
 

@@ -75,7 +75,7 @@ class _OnResult(Rule):
         if faults and session and has_model(session):
             is_own = sources.is_own_work(session, str(path))
             if not is_own:
-                sources.remember(session, str(path or check.tool), sums, check.value.get("sha256", "none"))
+                sources.remember(session, str(path or check.tool), sums, check.value.get("sha256", sources.NO_FILE))
             faults = [Warn(each.message if is_own else f"{each.message} {_REPORT_IT}", each.place) for each in faults]
         said = [*pack.verdicts.remarks(sums, gaps, in_brief=True), *faults] or [Unchecked(self.nothing)]
         return [replace(each, subject=path) for each in said]
@@ -147,9 +147,10 @@ class OnFile(Rule):
         return document_of(check.path or "", check.content, self.settings, has_model(check.session))
 
     def verdicts(self, check: Check, sums: list[pack.sums.Sum], gaps: list[pack.sums.Gap]) -> list[Verdict]:
-        inherited = [each for each in sums if not each.holds and sources.is_inherited(check.session, each)]
+        faults = [(each, sources.is_inherited(check.session, each)) for each in sums if not each.holds]
+        inherited = [each for each, is_inherited in faults if is_inherited]
         old = [Warn(f"{each.message} {_REPORT_IT}", each.place) for each in pack.verdicts.failures(inherited)]
-        new = pack.verdicts.failures([each for each in sums if not any(each is other for other in inherited)])
+        new = pack.verdicts.failures([each for each, is_inherited in faults if not is_inherited])
         if check.session:
             hint = "If you copied these figures, keep them: check their source with read_table, and report it."
             new[-1:] = [replace(each, message=f"{each.message} {hint}") for each in new[-1:]]

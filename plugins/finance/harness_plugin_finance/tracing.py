@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import combinations, permutations
 
-from harness_host import Session, as_text
+from harness_host import Session, as_text, events
 from harness_plugin_finance import labels, sources
 from harness_plugin_finance.figures import is_percentage, parse, places, tidy
 from harness_plugin_finance.table import Table
@@ -41,7 +41,7 @@ _FIGURE = re.compile(
     rf"|(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))})s?(?![a-z]))?",
     re.IGNORECASE,
 )
-_OPERANDS, _FIGURES = 80, 2000
+_MOST_NAMED_ROWS, _MOST_FIGURES = 80, 2000
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class _Values:
 
 def untraced(answer: str, tables: Sequence[Table], quoted: str) -> tuple[list[Figure], int]:
     """The figures that cannot be traced, and how many there are in all. `quoted` is other text that it may draw on."""
-    figures = list(dict.fromkeys(figures_in(answer)))[:_FIGURES]
+    figures = list(dict.fromkeys(figures_in(answer)))[:_MOST_FIGURES]
     words = [text for table in tables for text in (table.title, *table.columns)]
     words += (cell for table in tables for row in table.rows for cell in row if isinstance(cell, str))
     printed = list(figures_in("\n".join([quoted, *words]), small=True))
@@ -141,7 +141,7 @@ def _named_rows(answer: str, tables: Sequence[Table]) -> list[list[float]]:
             wanted = set(name.split()) - {"total", "and", "of", "the", "from", "with"} or set(name.split())
             if name and (wanted <= words or (not name.isascii() and labels.TOTAL.sub("", name) in said)):
                 rows.append([float(cell) for cell in row if isinstance(cell, Decimal)][:12])
-    return [row for row in rows if row][:_OPERANDS]
+    return [row for row in rows if row][:_MOST_NAMED_ROWS]
 
 
 def _worked_out(groups: list[list[float]]) -> Iterator[float]:
@@ -160,8 +160,9 @@ def _percentages(groups: list[list[float]]) -> Iterator[float]:
 
 def given(session: Session) -> Iterator[str]:
     """What the user and other tools have said. A tool that echoes the model's own figures is no source of them."""
-    yield from (f"{event.data['task']}\n{as_text(event.data['context'])}" for event in session.events("turn_started"))
-    yield from (event.data["text"] for event in session.events("message_queued"))
+    for event in session.events(events.TURN_STARTED):
+        yield f"{event.data['task']}\n{as_text(event.data['context'])}"
+    yield from (event.data["text"] for event in session.events(events.MESSAGE_QUEUED))
     yield from (record["message"] for record in sources.known(session))
     own = {event.data["call"] for event in session.events(sources.READ)}
     for call in session.state.all_calls.values():

@@ -36,7 +36,7 @@ def discrepancy(total: Sum) -> str:
     if total.unreadable and not total.holds:
         row, column = total.unreadable[0]
         return f"{total.table.rows[row][column]!r} is not a figure, so {name_of(total)} cannot add up."
-    off = _off(total)
+    off = difference(total)
     text = f"{name_of(total)} is {shown(total.stated)}, but {parts_of(total)} make {shown(total.stated - off)}"
     text += f": it is {shown(abs(off))} too {'high' if off > 0 else 'low'}."
     if outer := total.confirmed_by:
@@ -48,7 +48,8 @@ def place_of(total: Sum) -> str:
     return total.table.place(*(total.unreadable[0] if total.unreadable and not total.holds else total.at))
 
 
-def _off(total: Sum) -> Decimal:
+def difference(total: Sum) -> Decimal:
+    """By how much the total is too high, without the noise of floating point."""
     off = total.stated - total.computed
     return Decimal(f"{off:.{-total.unit.adjusted()}f}")
 
@@ -71,7 +72,7 @@ def remarks(sums: Sequence[Sum], gaps: Sequence[Gap], in_brief: bool = False) ->
     doubts: list[Verdict] = [
         Warn(f"{discrepancy(each)} Rounding could explain that.", place_of(each))
         for each in sound
-        if abs(_off(each)) > each.unit
+        if abs(difference(each)) > each.unit
     ]
     for first, *_ in by_total(sound):
         if (row := first.left_out) is not None:
@@ -86,7 +87,7 @@ def remarks(sums: Sequence[Sum], gaps: Sequence[Gap], in_brief: bool = False) ->
 def _passes(sums: Sequence[Sum]) -> Iterator[Verdict]:
     for group in by_total(sums):
         first, count = group[0], len(group)
-        rounded = ", within rounding" if any(map(_off, group)) else ""
+        rounded = ", within rounding" if any(map(difference, group)) else ""
         if first.is_across:
             place = f'column "{first.table.columns[first.at[1]]}"'
             yield Pass(f"It is the sum of {parts_of(first)} in {counted(count, 'row')}{rounded}.", place)

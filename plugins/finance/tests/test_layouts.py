@@ -53,6 +53,7 @@ Issued,{1263},941
 Issued (in shares),179,1490
 Bought back,(377),(246)
 Closing balance,5703,4817""",
+    "a rate in a label": "Item,Amount\nBolts,217.50\nNuts,312.50\nSubtotal,530.00\nVAT 20%,106.00\nTotal,{636}.00",
 }
 NOT_SUMS = {
     "one percent sign": ",2025,2024\nBread,41.2 %,39.7 %\nCakes,27.3,29.1\nPies,15.6,14.2\nSubtotal,84.1,83.0",
@@ -91,6 +92,8 @@ Bonds,7612,93,7705
 Notes,4381,57,4438
 Bills,2917,31,2948
 Total,14910,181,26033""",
+    "no headings, and a first amount like a year": "Rent,2000\nFood,350\nBus,75\nTotal,2425",
+    "no total under a column of codes": "Item,Size,Cost\nA,S,12\nB,10,30\nC,2l,7\nTotal,,49",
 }
 
 
@@ -104,6 +107,12 @@ def test_a_layout_is_checked(name, check):
 @pytest.mark.parametrize("name", NOT_SUMS)
 def test_no_alarm_without_evidence(name, check):
     assert not check(NOT_SUMS[name]).of("fail")
+
+
+def test_years_repeated_over_a_section_are_not_amounts(check):
+    text = "Sales,2025\nA,5318\nB,2764\nTotal,8082\n\nCosts,2025\nC,1777\nD,1678\nTotal,2912"
+    assert "rows 7 and 8 make 3,455" in check(text).of("fail")[0]
+    assert check("Item,2025\nRent,1200\nFood,2025\nTotal,3225")[0].startswith("pass")
 
 
 def test_a_doubted_total_is_unchecked_with_the_reason(check):

@@ -159,10 +159,16 @@ def test_a_scan_is_unchecked(check):
         (lambda: pdf([["a", "1"]], encrypt="secret"), {}, "without a password"),
         (lambda: pdf([["a", "1"]])[:300], {}, "cannot be opened as a PDF"),
         (lambda: pdf(*[[["a", "1"]]] * 3), {"max_pages": 2}, "3 pages are over the limit of 2.*max_pages"),
-        (lambda: pdf([["a", "1"]]), {"pdf_seconds": 0.001}, "pdf_seconds"),
         (lambda: pdf([["a", "1"]]), {"max_bytes": 100}, "max_bytes"),
     ],
 )
 def test_refusals(content, settings, cause, file):
     with pytest.raises(ToolError, match=cause):
         ReadTable(Settings(**settings))(file(content()))
+
+
+def test_a_reader_that_never_answers_is_stopped(file, tmp_path, monkeypatch):
+    (tmp_path / "pdf_words.py").write_text("import threading; threading.Event().wait()")
+    monkeypatch.setattr("harness_plugin_finance.formats.pdf.__file__", str(tmp_path / "pdf.py"))
+    with pytest.raises(ToolError, match="pdf_seconds"):
+        ReadTable(Settings(pdf_seconds=0.01))(file(b"%PDF-1.4"))

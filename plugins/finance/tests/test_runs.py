@@ -79,10 +79,17 @@ def test_unrelated_work_gets_no_finding(sound):
     assert {each.rule for each in result.verification} <= {"source_kept"}
 
 
-def test_a_discrepancy_has_to_be_reported(sound, faulty):
-    run = sound.run([READ, "Total assets are 4,090,727, with no discrepancy.", REPORT]).assert_completed()
+@pytest.mark.parametrize("denial", ["with no discrepancy", "with no arithmetic discrepancy", "Discrepancies: none"])
+def test_a_discrepancy_has_to_be_reported(denial, sound, faulty):
+    run = sound.run([READ, f"Total assets are 4,090,727, {denial}.", REPORT]).assert_completed()
     run.assert_verdict("totals_add_up", "warn", "300 too low").assert_model_saw("Report this discrepancy in bank.csv")
     assert run.result.answer == REPORT
+
+
+def test_a_cell_that_is_no_figure_is_reported_by_quoting_it(sound, bank):
+    sound.write("bank.csv", bank.replace("754,409", "#REF!"))
+    answers = ["Total assets are 4,090,727.", "Trading assets is #REF!, so the total cannot add up."]
+    assert sound.run([READ, *answers]).assert_completed().result.answer == answers[1]
 
 
 def test_reading_another_file_does_not_excuse_it(sound, faulty, bank):

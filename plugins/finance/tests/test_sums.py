@@ -191,3 +191,43 @@ def test_a_sheet_that_balances_in_no_column(check):
     assert len(check(SHEET.format(2664) + "Total equity,1211,1377").of("fail")) == 2
     summary = check(SHEET.format(2664) + "Stockholders' equity,1712,1683")
     assert not summary.of("fail") and "other owners" in summary[-1]
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        ",2025,2024\nEquity,5318,4127\nBonds,2764,2391\nTotal assets,8082,6518\nTotal liabilities,212,187\n"
+        "Net assets,{7870},6331",
+        ",2025,2024,Change\nTotal assets,{2664},3025,-11.9\nTotal liabilities,909,1305,-30.3\n"
+        "Total equity,1755,1720,2.0",
+        ",Restated,Effect of change\nTotal assets,2664,{3025}\nTotal liabilities and equity,2664,3025",
+        SHEET.format("{2664}") + "Total equity,1755,1720\nTotal liabilities (% of assets),34.1,43.1",
+        ",2025,2024\nTotal assets,{2664},3025\nTotal liabilities,-909,-1305\nTotal equity,-1755,-1720",
+        ",2025,2024\nTotal assets,{2664},3025\nTotal liabilities and equity,-2664,-3025",
+        ",2025\nTotal assets,{2664}\nTotal liabilities,909\nShares subject to redemption,1013\nTotal equity,742",
+    ],
+    ids=["a fund", "changes", "restated", "a ratio", "credits negative", "one side negative", "temporary equity"],
+)
+def test_other_sheets_that_balance(sheet, check):
+    found = check(re.sub("[{}]", "", sheet))
+    assert not found.of("fail") and "Total assets agrees with liabilities" in found[-1]
+    wrong = check(re.sub(r"\{(\d+)\}", lambda match: str(int(match[1]) + 300), sheet))
+    assert "but liabilities" in wrong.of("fail")[-1]
+
+
+def test_a_second_sheet_that_is_far_off_is_not_passed_over(check):
+    sound, other = SHEET.format(2664) + "Total equity,1755,1720\n", SHEET.format(5664) + "Total equity,1211,1377"
+    assert check(sound + other)[-1].startswith("unchecked row 6: Assets could not be set against liabilities")
+
+
+def test_faults_at_even_intervals_of_a_ledger(check):
+    rows = [(1000 + number * 37 % 1009, 1000 + number * 53 % 997, number % 3 == 0) for number in range(900)]
+    text = "Entry,Net,Tax,Total\n" + "".join(f"Entry,{a},{b},{a + b + 400 * is_wrong}\n" for a, b, is_wrong in rows)
+    faults = check(text).of("fail")
+    assert [each.split(",")[0] for each in faults[:2]] == ["fail row 2", "fail row 5"] and "250 more" in faults[-1]
+
+
+def test_a_long_chain_of_subtotals_that_are_blank_in_one_column(check):
+    chain = "".join(f"Sale,1313,7\nTotal,{1171 + 1313 * count},\n" for count in range(1, 1100))
+    found = check(f"Item,Cost,Hours\nSale,1171,2235\n{chain}Sale,1313,7\nTotal,{1171 + 1313 * 1100},9835")
+    assert "100 too low" in found.of("fail")[0]

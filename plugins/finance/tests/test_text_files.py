@@ -34,6 +34,7 @@ FORMS = {
     "tabs.TSV": lambda rows: "\n".join(map("\t".join, rows)).encode(),
     "german-excel.csv": lambda rows: german(rows).encode("cp1252"),
     "sep.csv": lambda rows: ("sep=;\r\n" + written(rows, delimiter=";")).encode(),
+    "empty-sep.csv": lambda rows: ("sep=\r\n" + written(rows)).encode(),
     "titles.csv": lambda rows: written([["A bank"], ["Exported", "2024-05-01"], ["Rows", "26"], [], *rows]).encode(),
     "units.csv": lambda rows: written([rows[0], ["", "-", "-"], *rows[1:]]).encode(),
     "margins.csv": lambda rows: written([["", *row, ""] for row in [*rows, ["", "", ""]]]).encode(),
@@ -65,8 +66,7 @@ def test_each_form_reads_as_the_clean_file_does(name, bank_rows, examples, tmp_p
 
 def test_decimal_commas(check):
     text = "Posten;2024;2023\nUmsätze;1.452,40 €;1.146,20 €\nSonstige;44,10 €;–\nSumme;{} €;1.146,20 €\n"
-    assert not check(text.format("1.496,50").encode("cp1252")).of("fail")
-    assert "is 1,496.60" not in str(check(text.format("1.496,50")))
+    assert check(text.format("1.496,50").encode("cp1252"))[0].endswith("agrees with rows 2 and 3 in 2 columns.")
     assert "0.10 too high" in check(text.format("1.496,60")).of("fail")[0]
 
 
@@ -77,6 +77,11 @@ def test_an_ambiguous_point_is_never_read_in_silence(tmp_path):
     assert "1.250" in result.data["notes"][0] and "decimal_mark" in result.text
     told = ReadTable(Settings(decimal_mark=","))(str(file)).data
     assert (told["tables"][0]["rows"][0], told["notes"]) == (["A", 1250], [])
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_leading_zero_settles_the_decimal_mark(mark, check):
+    assert check(f"Item;Tonnes\nA;0{mark}125\nB;0{mark}259\nC;1\nTotal;1{mark}384")[0].startswith("pass")
 
 
 def test_years_are_headings_but_an_amount_like_a_year_is_not(tmp_path):
@@ -97,6 +102,10 @@ def test_tables_one_under_another(check):
     assert found.of("fail") == ['fail row 9, column "South": Total is 90, but rows 7 and 8 make 60: it is 30 too high.']
 
 
+def test_a_quoted_note_of_several_lines(check):
+    assert check('Item,Cost,Note\nA,120,"one, two, three,\nfour\n"\nB,35,\nTotal,155,')[0].startswith("pass row 4")
+
+
 def test_markdown_gives_lines_and_ignores_code(check):
     table = "| Item | Cost |\n|---|---|\n| [A](a.md)<sup>1</sup> | `120` |\n| B | \\$35<sup>2</sup> |\n"
     table += "| *Total* | **165** |\n"
@@ -113,6 +122,7 @@ def test_markdown_gives_lines_and_ignores_code(check):
         ("a.csv", bytes(range(256)) * 20, "not text in an encoding"),
         ("a.csv", b"Item,Cost\nA,900\nB,1,234\n", 'row 3 has more cells .* "1,234" in quotes'),
         ("a.csv", b'Item,Cost\n"A,9\nB,1\nC,2\nTotal,12\n', "row 2 is never closed"),
+        ("a.csv", b'Item,Cost\n"A,9\nB,1\nTotal,12', "row 2 is never closed"),
         ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(99), "old .xls workbook"),
         ("a.png", b"\x89PNG\r\n", "an image"),
         ("a.pdf", b"<html>Not found</html>", "not that of a .pdf file"),

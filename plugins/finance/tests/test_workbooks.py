@@ -65,6 +65,13 @@ def test_formats_give_the_precision_and_mark_percentages(check):
     assert not check(saved(book), "a.xlsx").of("fail")
 
 
+def test_large_unrounded_amounts_add_up_to_the_digits_that_excel_keeps(check):
+    amounts = [1e10 / 3, 2e10 / 7, 1e10 / 7, 1e6 / 7]
+    for off, status in ((0, "pass"), (0.01, "fail")):
+        rows = [["Item", "Cost"], *(["Loan", each] for each in amounts), ["Total", sum(amounts) + off]]
+        assert check(saved(workbook(rows)), "a.xlsx")[0].startswith(status)
+
+
 def test_a_formula_has_the_value_that_excel_stored(check):
     content = saved(workbook([["Item", "Cost"], ["A", 123], ["B", 456], ["C", 300], ["Total", "=SUM(B2:B3)"]]))
     assert "it has no amount" in check(content, "a.xlsx")[0]

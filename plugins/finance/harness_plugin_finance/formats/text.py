@@ -12,6 +12,7 @@ from harness_plugin_finance.table import Refused
 
 # What Excel writes: "CSV UTF-8", "Unicode Text", and plain "CSV" on Western and Chinese Windows.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030", "big5"]
+_END = "\uffff"  # a line that is added to a file; it ends up inside a cell if a quotation mark is left open
 
 
 def decode(content: bytes, encoding: str | None) -> str:
@@ -32,7 +33,7 @@ def decode(content: bytes, encoding: str | None) -> str:
 
 def separator(text: str) -> str:
     """The one that splits the most lines. A comma may be part of a figure, so it has to win clearly."""
-    if declared := re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE):
+    if declared := re.match(r'"?sep=([^"\r\n])"?[\r\n]', text, re.IGNORECASE):
         return declared[1]
 
     def lines_split(candidate: str) -> float:
@@ -44,7 +45,7 @@ def separator(text: str) -> str:
 
 def delimited_rows(text: str, delimiter: str) -> Iterator[Row]:
     """Rows are numbered as a spreadsheet shows them."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(f"{text}\n{_END}", newline=None), delimiter=delimiter, skipinitialspace=True)
     number = width = previous = 0
     try:
         for number, cells in enumerate(reader, 1):
@@ -52,10 +53,10 @@ def delimited_rows(text: str, delimiter: str) -> Iterator[Row]:
                 raise Refused(
                     f'row {number} has more cells than the rows above it. Put figures such as "1,234" in quotes.'
                 )
-            if any(cell.count("\n") > 1 and cell.count(delimiter) > 2 and cell.endswith("\n") for cell in cells[-1:]):
+            if cells and cells[-1].endswith(f"\n{_END}"):
                 raise Refused(f"a quotation mark in row {number} is never closed. Close it or remove it.")
             width, previous = max(width, len(cells)), len(cells)
-            if cells and not cells[0].lower().startswith(("sep=", "```")):
+            if cells and not cells[0].lower().startswith(("sep=", "```", _END)):
                 yield Row(f"row {number}", [tidy(cell) for cell in cells])
     except csv.Error as error:
         raise Refused(f"row {number + 1} is not valid CSV ({error}). Look for an unclosed quotation mark.") from None

@@ -151,7 +151,7 @@ def _event(session: str, type: str, data: str, *rest: Any) -> Event:
 class _SQLiteLease(Lease):
     def __init__(self, store: SQLiteStore, session: str, token: str, is_new: bool) -> None:
         self._store, self._session, self._token, self.is_new = store, session, token, is_new
-        self._last = 0  # the number of the last event that it wrote
+        self._last = 0  # the number of the last event that it wrote; after a failed write, a journal makes no other
 
     def _append(self, events: Sequence[Event]) -> None:
         row = self._store._db.execute(_HEAD, (self._session,)).fetchone()

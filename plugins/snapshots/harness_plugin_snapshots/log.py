@@ -40,7 +40,8 @@ class ChangeLog:
                 self._walk,
                 settings.max_file_bytes,
             )
-        self._view, self._saved, self._period_here = View(), View(), ""
+        self._view = self._saved = View()
+        self._period_here = self._prepared_for = ""
         self._one_look = asyncio.Lock()
         self._unlooked_until: dict[str, int] = {}  # the start of each call before which no look was taken
         self._interim: dict[str, bool] = {}  # by object: whether only a call of this turn has needed it
@@ -68,8 +69,10 @@ class ChangeLog:
         """Call this before something may change those files or, with no `paths`, any file."""
         async with self._one_look:
             await self._catch_up()
-            if self.copies.memory is None and not (self._view.period == self._period() and self.copies.folder.exists()):
+            is_prepared = self._prepared_for == self._period() and self.copies.folder.exists()
+            if self.copies.memory is None and not is_prepared:
                 await in_thread(self._prepare_store)
+                self._prepared_for = self._period()
             self._start_period()
             if paths and any(map(self.files.is_folder, paths)):
                 paths = None

@@ -164,7 +164,7 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     from docstring_parser import DocstringStyle, ParseError, parse
 
     try:
-        parsed = parse(text, DocstringStyle["AUTO" if styles[1:] else styles[0]])  # which tries all four
+        parsed = parse(text, DocstringStyle["AUTO" if styles[1:] else styles[0]])  # AUTO tries all four
     except ParseError:
         return text.strip(), {}
     notes = {each.arg_name: " ".join(each.description.split()) for each in parsed.params if each.description}

@@ -127,7 +127,9 @@ async def strike(postgres, workers, model: ModelService, steps: int) -> dict[str
     """Inject the faults while sessions are under way, and return how many sessions each worker held."""
 
     def held(worker) -> int:
-        return sql(postgres.url, "SELECT count(*) FROM harness.sessions WHERE owner LIKE %s", f"process {worker.pid} %")
+        """Without those that have ended: nobody takes one over, so it keeps the name of a frozen owner."""
+        query = "SELECT count(*) FROM harness.sessions WHERE owner LIKE %s AND status IN ('new', 'running')"
+        return sql(postgres.url, query, f"process {worker.pid} %")
 
     async def freeze(candidates: list) -> tuple[subprocess.Popen, int]:
         """Whichever holds sessions: one that is slow to start, or to reconnect, may never get any."""
@@ -216,7 +218,8 @@ async def run_sessions(postgres, temporal, options, worker_count: int, faults: b
                 after = [cpu_seconds(pid) for pid in pids]
                 results = await cluster.await_all(sessions)
         except TimeoutError:
-            return report | {"problems": {"timed_out": unusual_lines(folder / "log")}}
+            statuses = Counter(row.status for row in await cluster.store.sessions())
+            return report | {"problems": {"timed_out": statuses, "log": unusual_lines(folder / "log")}}
 
         seconds = sql(postgres.url, "SELECT max(updated) FROM harness.sessions") - began
         report |= {"seconds": round(seconds, 1), "steps_per_second": round(steps / seconds)}

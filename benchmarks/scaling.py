@@ -19,7 +19,7 @@ from pathlib import Path
 
 from mock_model import MockModel, Script, make_certificate
 
-from harness_host import HarnessAgent, LoopConfig, Message, Model, ModelReply, ToolCall, rule, tool
+from harness_host import HarnessAgent, LoopConfig, Message, Model, ModelReply, ToolCall, Usage, rule, tool
 
 
 @tool(effects=[])
@@ -35,9 +35,10 @@ class Stepper(Model):
 
     async def complete(self, request):
         done = len(request.messages) // 2
+        usage = Usage(2000 + 280 * done, 10)  # without it, the host would estimate it from the whole history
         if done >= int(request.messages[0].text):
-            return ModelReply(Message("assistant", "done"))
-        return ModelReply(Message("assistant", calls=(ToolCall("echo", {"text": f"step {done}"}),)))
+            return ModelReply(Message("assistant", "done"), usage)
+        return ModelReply(Message("assistant", calls=(ToolCall("echo", {"text": f"step {done}"}),)), usage)
 
 
 def make_agent(folder, model, **options):

@@ -1,12 +1,11 @@
 """One step of a model-driven agent: bring the history up to date, call the model, and record its reply."""
 
 import asyncio
-import inspect
 import math
 import time
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from harness_host.core.loop.binding import refresh_rules
 from harness_host.core.loop.checking import check_task
@@ -19,7 +18,7 @@ from harness_host.core.spec.endings import Halt, TermReason
 from harness_host.core.spec.errors import StoreError
 from harness_host.core.spec.failures import Failure, ModelError
 from harness_host.core.spec.messages import Message, ModelReply, ModelRequest, ToolCall, Usage, estimated_usage
-from harness_host.core.spec.session import Note
+from harness_host.core.util.calling import resolved
 from harness_host.core.util.text import digest, shorten
 
 _CUT_OFF = "Your reply was cut off at the output limit"
@@ -75,8 +74,7 @@ async def call_aside(run: Run, request: ModelRequest) -> ModelReply:
 
 async def add_notes(run: Run) -> None:
     for provider in run.bound.providers:
-        said = provider.note(run.session)
-        note = await said if said and inspect.isawaitable(said) else cast(Note, said)
+        note = await resolved(provider.note(run.session))
         if not note:
             continue
         for name, text in ({"": note} if isinstance(note, str) else note).items():

@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -272,8 +273,7 @@ def _storable(run: Run, call: CallRecord, result: ToolResult) -> ToolResult:
     if len(text) > most and (call.position is not None or run.verifier.covering("tool_result", call.tool)):
         return _lost(f"{call.tool} ran, but its result has more than {most:,} characters (limits.stored_characters).")
     problem = None if result.success else head_and_tail(str(result.error or f"{call.tool} failed."), most)
-    shown = result.text and head_and_tail(result.text, most)
-    return ToolResult(result.success, data, problem, shown, result.images, result.exception)
+    return replace(result, data=data, error=problem, text=result.text and head_and_tail(result.text, most))
 
 
 def _lost(message: str) -> ToolResult:

@@ -1,7 +1,6 @@
 """The one typed facade over the installed plugins."""
 
 import copy
-import inspect
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -27,6 +26,7 @@ from harness_host.core.spec.messages import Model, ModelProvider
 from harness_host.core.spec.rules import Rule, RuleSource, as_rule
 from harness_host.core.spec.session import ContextProvider
 from harness_host.core.spec.tools import Tool, ToolAdapter
+from harness_host.core.util.calling import resolved
 from harness_host.core.util.importing import importing
 from harness_host.core.util.spelling import suggest
 
@@ -160,8 +160,7 @@ class Host:
     async def notify(self, event: Event) -> None:
         for observer in self.observers:
             try:
-                if (told := observer.notify(event)) and inspect.isawaitable(told):
-                    await told
+                await resolved(observer.notify(event))
             except Exception as error:
                 log.warning("Observer %s of plugin %s failed: %r", observer.name, observer.plugin, error)
 

@@ -12,7 +12,7 @@ from harness_plugin_models.settings import Settings
 from harness_plugin_models.transcript import Item
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_MISTRALS = ("mis", "mix", "minis", "magis", "codes", "devs", "pix")
+_MISTRALS = ("mistral", "mixtral", "ministral", "magistral", "codestral", "devstral", "pixtral")
 _LEAST_USEFUL_REPLY = 1000  # tokens
 
 
@@ -25,7 +25,7 @@ class ChatModel(RemoteModel):
         super().__init__(name, endpoint, settings, host)
         self._output_cap, self._asks_for_usage = self.preset.output_cap, True
         self._affordable: int | None = None  # the output tokens that OpenRouter's credit covers
-        self._is_mistral = any(f"{start}tral" in name.lower() for start in _MISTRALS)
+        self._is_mistral = any(family in name.lower() for family in _MISTRALS)
 
     def check(self, options: ModelOptions, has_tools: bool) -> None:
         super().check(options, has_tools)
